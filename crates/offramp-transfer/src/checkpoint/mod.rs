@@ -1,0 +1,97 @@
+//! Safetensors checkpoints, read where they are.
+
+mod header;
+mod index;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, ErrorKind, FileStore, IoMode};
+
+const SINGLE_FILE: &str = "model.safetensors";
+const INDEX_FILE: &str = "model.safetensors.index.json";
+
+/// A validated safetensors checkpoint: its tensors' places, and a read-only store over its files.
+#[derive(Debug)]
+pub struct Checkpoint {
+    path: PathBuf,
+    tensors: BTreeMap<String, StoredTensor>,
+    store: FileStore,
+}
+
+/// One tensor of a [`Checkpoint`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredTensor {
+    /// The element type as safetensors spells it, such as `BF16`.
+    pub dtype: String,
+    /// The dimensions, outermost first.
+    pub shape: Vec<usize>,
+    /// The file that holds it.
+    pub file: PathBuf,
+    /// Its bytes in that file.
+    pub file_range: Range<u64>,
+    /// Its bytes in the checkpoint's store.
+    pub store_range: Range<u64>,
+}
+
+impl Checkpoint {
+    /// Opens one safetensors file, or a folder with `model.safetensors` or a shard index.
+    ///
+    /// Only the headers are read. A header or an index above 100 MB is refused.
+    pub fn open(path: impl AsRef<Path>, mode: IoMode) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let files = if !path.is_dir() {
+            vec![path.to_owned()]
+        } else if path.join(SINGLE_FILE).symlink_metadata().is_ok() {
+            vec![path.join(SINGLE_FILE)]
+        } else if path.join(INDEX_FILE).symlink_metadata().is_ok() {
+            Self::shard_names(path.join(INDEX_FILE))?.iter().map(|name| path.join(name)).collect()
+        } else {
+            return Err(bad(path, format!("has neither {SINGLE_FILE} nor {INDEX_FILE}")));
+        };
+        let headers: Vec<_> =
+            files.iter().map(|file| header::read(file)).collect::<Result<_, _>>()?;
+        let store = FileStore::read_only(&files, mode)?;
+        let mut tensors = BTreeMap::<String, StoredTensor>::new();
+        for (header, base) in headers.into_iter().zip(store.bases()) {
+            for (name, mut tensor) in header {
+                if let Some(twin) = tensors.get(&name) {
+                    return Err(bad(
+                        &tensor.file,
+                        format!("{name:?} is also in {}", twin.file.display()),
+                    ));
+                }
+                tensor.store_range = base + tensor.file_range.start..base + tensor.file_range.end;
+                tensors.insert(name, tensor);
+            }
+        }
+        Ok(Self { path: path.to_owned(), tensors, store })
+    }
+
+    /// The files that the shard index at `path` lists, relative to its folder.
+    pub fn shard_names(path: impl AsRef<Path>) -> Result<Vec<String>, Error> {
+        index::shard_names(path.as_ref())
+    }
+
+    /// The path that the checkpoint was opened with.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The tensors, by name.
+    pub fn tensors(&self) -> &BTreeMap<String, StoredTensor> {
+        &self.tensors
+    }
+
+    /// The store that each tensor's `store_range` refers to.
+    pub fn into_store(self) -> FileStore {
+        self.store
+    }
+}
+
+fn bad(path: &Path, cause: impl Display) -> Error {
+    Error::new(ErrorKind::BadCheckpoint, format!("{}: {cause}", path.display()))
+}

@@ -1,0 +1,104 @@
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::mpsc;
+use std::thread;
+
+use offramp_mr::{Slab, SlabPool, page_bytes};
+
+use crate::{Engine, Error, ErrorKind, Job, Store, StoreKind};
+
+/// Host memory on one slab.
+#[derive(Debug)]
+pub struct HostStore {
+    // Never borrowed as a slice: its bytes belong to the extents.
+    slab: Slab,
+    poison: Option<u8>,
+}
+
+impl HostStore {
+    /// Maps as many whole pages as fit in `budget_bytes`.
+    pub fn new(budget_bytes: u64) -> Result<Self, Error> {
+        let slab = SlabPool::new(budget_bytes).map(budget_bytes - budget_bytes % page_bytes());
+        slab.map(Self::from).map_err(|cause| Error::new(ErrorKind::NoSpace, cause.to_string()))
+    }
+
+    /// Fills every extent with `byte` when it is freed, so that a stale read shows in a test.
+    #[cfg(feature = "testing")]
+    pub fn poisoning_with(self, byte: u8) -> Self {
+        Self { poison: Some(byte), ..self }
+    }
+
+    pub(crate) fn poison(&self) -> Option<u8> {
+        self.poison
+    }
+
+    pub(crate) fn memory(&self, range: &Range<u64>) -> NonNull<[u8]> {
+        assert!(range.start <= range.end && range.end <= self.capacity_bytes());
+        // SAFETY: the assertion keeps the offset inside the slab.
+        let start = unsafe { self.slab.as_non_null().cast::<u8>().add(range.start as usize) };
+        NonNull::slice_from_raw_parts(start, (range.end - range.start) as usize)
+    }
+}
+
+impl From<Slab> for HostStore {
+    fn from(slab: Slab) -> Self {
+        Self { slab, poison: None }
+    }
+}
+
+impl Store for HostStore {
+    fn name(&self) -> &str {
+        "host"
+    }
+
+    fn kind(&self) -> StoreKind {
+        StoreKind::Host
+    }
+
+    fn capacity_bytes(&self) -> u64 {
+        self.slab.as_non_null().len() as u64
+    }
+}
+
+/// Copies between [`HostStore`]s on a thread of its own.
+#[derive(Debug)]
+pub struct HostEngine {
+    jobs: mpsc::Sender<Vec<Job>>,
+}
+
+impl HostEngine {
+    /// Starts the engine's thread.
+    pub fn new() -> Result<Self, Error> {
+        let (jobs, queue) = mpsc::channel::<Vec<Job>>();
+        spawn("offramp-copy", move || queue.into_iter().flatten().for_each(copy))?;
+        Ok(Self { jobs })
+    }
+}
+
+fn copy(mut job: Job) {
+    let outcome = match job.host_bytes() {
+        (Some(source), Some(target)) => {
+            target.copy_from_slice(source);
+            Ok(source.len() as u64)
+        }
+        _ => Err(Error::invalid("the host engine copies only between host stores")),
+    };
+    job.finish(outcome);
+}
+
+impl Engine for HostEngine {
+    fn mode(&self) -> String {
+        "memcpy".into()
+    }
+
+    fn submit(&self, jobs: Vec<Job>) {
+        // If the thread is gone, the jobs drop here and report themselves abandoned.
+        let _ = self.jobs.send(jobs);
+    }
+}
+
+/// Starts a detached thread. An engine never joins its threads: one of them may be dropping it.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    started.map(drop).map_err(|cause| Error::io("cannot start a transfer thread", cause))
+}

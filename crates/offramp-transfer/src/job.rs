@@ -1,0 +1,159 @@
+use std::fmt::{self, Debug};
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crate::{Error, ErrorKind, Extent, Ticket};
+
+/// Copies between stores.
+pub trait Engine: Debug + Send + Sync {
+    /// How the engine moves bytes on this machine, in a few words for a report.
+    fn mode(&self) -> String;
+
+    /// Starts `jobs` without waiting for them. They may end in any order, on any thread.
+    ///
+    /// The engine calls [`Job::finish`] on each once the hardware is done with it, also when the
+    /// engine is dropped first or does not know the job's stores.
+    fn submit(&self, jobs: Vec<Job>);
+}
+
+/// One copy from a shared source to a target that the job owns.
+///
+/// The target cannot be touched while it is in flight:
+///
+/// ```compile_fail,E0382
+/// # use offramp_transfer::{Extent, Job};
+/// fn touch(source: std::sync::Arc<Extent>, mut target: Extent) {
+///     let job = Job::new(source, target);
+///     target.bytes_mut();
+/// }
+/// ```
+///
+/// Dropping a job unfinished quarantines its target for good, because a device may still write it.
+pub struct Job {
+    // `None` only after the job has ended.
+    parts: Option<Parts>,
+    urgent: bool,
+}
+
+struct Parts {
+    source: Arc<Extent>,
+    target: Extent,
+    on_end: Box<dyn FnOnce(Completion) + Send>,
+}
+
+impl Job {
+    /// A job, and the ticket that observes it. The extents must be of equal length.
+    pub fn new(source: Arc<Extent>, target: Extent) -> Result<(Self, Ticket), Error> {
+        let (ticket, on_end) = Ticket::new();
+        Ok((Self::with_callback(source, target, on_end)?, ticket))
+    }
+
+    /// A job that calls `on_end` exactly once, on the thread that ends it.
+    pub fn with_callback(
+        source: Arc<Extent>,
+        target: Extent,
+        on_end: impl FnOnce(Completion) + Send + 'static,
+    ) -> Result<Self, Error> {
+        if !target.is_writable() {
+            return Err(Error::invalid(format!("{} is read-only", target.space().store().name())));
+        }
+        let (from, to) = (source.len_bytes(), target.len_bytes());
+        if from != to {
+            return Err(Error::invalid(format!("cannot copy {from} bytes into {to}")));
+        }
+        Ok(Self { parts: Some(Parts { source, target, on_end: Box::new(on_end) }), urgent: false })
+    }
+
+    /// Asks the engine to start this job before those that it has queued.
+    pub fn urgent(mut self) -> Self {
+        self.urgent = true;
+        self
+    }
+
+    /// Whether the job should pass those that are queued.
+    pub fn is_urgent(&self) -> bool {
+        self.urgent
+    }
+
+    /// The extent to read.
+    pub fn source(&self) -> &Extent {
+        &self.parts().source
+    }
+
+    /// The extent to write.
+    pub fn target(&self) -> &Extent {
+        &self.parts().target
+    }
+
+    /// The source's and the target's bytes, each if it is in host memory.
+    pub fn host_bytes(&mut self) -> (Option<&[u8]>, Option<&mut [u8]>) {
+        self.parts.as_mut().map_or((None, None), |job| (job.source.bytes(), job.target.bytes_mut()))
+    }
+
+    /// Ends the job with the number of bytes copied. Any number but the whole length is a failure.
+    ///
+    /// Call it only when nothing will access either extent again.
+    pub fn finish(mut self, copied_bytes: Result<u64, Error>) {
+        let Some(Parts { source, target, on_end }) = self.parts.take() else { return };
+        let wanted = target.len_bytes();
+        let status = copied_bytes.and_then(|copied| {
+            if copied == wanted {
+                return Ok(());
+            }
+            let (from, to) = (source.space().store().name(), target.space().store().name());
+            let message = format!("only {copied} of {wanted} bytes went from {from} to {to}");
+            Err(Error::new(ErrorKind::Short, message))
+        });
+        // Whoever hears of the end may rely on holding the only reference to the source.
+        drop(source);
+        notify(on_end, Completion { status, target: Some(target) });
+    }
+
+    fn parts(&self) -> &Parts {
+        self.parts.as_ref().expect("ending a job consumes it")
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let Some(Parts { source, target, on_end }) = self.parts.take() else { return };
+        let message = format!("a transfer to {} was abandoned", target.space().store().name());
+        // A device may go on reading the source's store, which is harmless while it stays mapped.
+        mem::forget((source.space().clone(), target));
+        drop(source);
+        let status = Err(Error::new(ErrorKind::Abandoned, message));
+        notify(on_end, Completion { status, target: None });
+    }
+}
+
+impl Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("source", self.source()).field("target", self.target()).finish()
+    }
+}
+
+fn notify(on_end: impl FnOnce(Completion), completion: Completion) {
+    // One caller's panic must not take down the thread that serves every other job.
+    let _ = catch_unwind(AssertUnwindSafe(|| on_end(completion)));
+}
+
+/// How a [`Job`] ended.
+#[derive(Debug)]
+#[must_use]
+pub struct Completion {
+    status: Result<(), Error>,
+    target: Option<Extent>,
+}
+
+impl Completion {
+    /// The filled target, or the failure.
+    pub fn into_result(self) -> Result<Extent, Error> {
+        self.status.map(|()| self.target.expect("only a failed job loses its target"))
+    }
+
+    /// The status and the target, which comes back after a failure too unless it is quarantined.
+    pub fn into_parts(self) -> (Result<(), Error>, Option<Extent>) {
+        (self.status, self.target)
+    }
+}

@@ -1,0 +1,45 @@
+//! Stores that hold bytes, and engines that copy between them.
+//!
+//! A [`Space`] divides a [`Store`] into [`Extent`]s. A [`Job`] takes ownership of its target
+//! extent and gives it back when the copy has ended, so no one can touch bytes in flight and a
+//! late completion cannot land in reused memory. This crate knows nothing of plans or budgets.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use offramp_transfer::{DiskEngine, Engine, FileStore, HostStore, IoMode, Job, Space};
+//!
+//! let spill = FileStore::spill(std::env::temp_dir(), 1 << 20, IoMode::default())?;
+//! let engine = DiskEngine::new(&spill)?;
+//! let (host, disk) = (Space::new(HostStore::new(1 << 20)?), Space::new(spill));
+//!
+//! let mut buffer = host.allocate(4096)?;
+//! buffer.bytes_mut().unwrap().fill(7);
+//! let (job, ticket) = Job::new(Arc::new(buffer), disk.allocate(4096)?)?;
+//! engine.submit(vec![job]);
+//! let stored = ticket.wait().into_result()?;
+//!
+//! let (job, ticket) = Job::new(Arc::new(stored), host.allocate(4096)?)?;
+//! engine.submit(vec![job]);
+//! assert_eq!(ticket.wait().into_result()?.bytes(), Some(&[7; 4096][..]));
+//! # Ok::<(), offramp_transfer::Error>(())
+//! ```
+
+mod checkpoint;
+mod disk;
+mod error;
+mod host;
+mod job;
+mod space;
+mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod ticket;
+
+pub use checkpoint::{Checkpoint, StoredTensor};
+pub use disk::{DiskEngine, FileStore, IoMode};
+pub use error::{Error, ErrorKind};
+pub use host::{HostEngine, HostStore};
+pub use job::{Completion, Engine, Job};
+pub use space::{ALIGNMENT, Extent, Space, aligned_window};
+pub use store::{Store, StoreKind};
+pub use ticket::Ticket;
