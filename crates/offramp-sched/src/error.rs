@@ -1,0 +1,61 @@
+/// Why a tensor could not be added, lent or planned for.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call can never succeed, such as one with a removed tensor.
+    InvalidRequest,
+    /// The request exceeds a tier. The message names the smallest size that would work.
+    BudgetTooSmall,
+    /// Every thread that holds a lease is waiting for another. Releasing one lets the rest go on.
+    Deadlock,
+    /// The tensor was never written, or its writer panicked.
+    NoContents,
+    /// A tier or its disk is full. Nothing was lost.
+    NoSpace,
+    /// A transfer failed. Its source is intact, so the call may be tried again.
+    Transfer,
+    /// The planner found no plan, or the checker refused it.
+    Plan,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub(crate) fn transfer(tensor: &str, cause: offramp_transfer::Error) -> Self {
+        let kind = match cause.kind() {
+            offramp_transfer::ErrorKind::InvalidRequest => ErrorKind::InvalidRequest,
+            offramp_transfer::ErrorKind::NoSpace => ErrorKind::NoSpace,
+            _ => ErrorKind::Transfer,
+        };
+        Self::new(kind, format!("tensor {tensor:?}: {cause}"))
+    }
+}
+
+impl From<offramp_plan::Error> for Error {
+    fn from(cause: offramp_plan::Error) -> Self {
+        let too_small = cause.kind() == offramp_plan::ErrorKind::TooSmall;
+        Self::new(
+            if too_small { ErrorKind::BudgetTooSmall } else { ErrorKind::Plan },
+            cause.to_string(),
+        )
+    }
+}

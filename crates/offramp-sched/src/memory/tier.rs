@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use offramp_transfer::{Engine, Space};
+
+use crate::tensor::next_serial;
+use crate::{Error, ErrorKind};
+
+#[derive(Debug)]
+pub(crate) struct Tier {
+    pub(crate) serial: u64,
+    pub(crate) space: Space,
+    /// `None` for the compute tier.
+    pub(crate) edge: Option<Edge>,
+    /// By offset. Empty for a source, whose extents may overlap.
+    pub(crate) occupants: BTreeMap<u64, Occupant>,
+    /// The bytes below this offset belong to the plan.
+    pub(crate) planned_top: u64,
+}
+
+/// The two links between a tier and the next one inward.
+#[derive(Debug)]
+pub(crate) struct Edge {
+    inward: usize,
+    pub(crate) engine: Arc<dyn Engine>,
+    pub(crate) loads: Traffic,
+    pub(crate) stores: Traffic,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Occupant {
+    pub(crate) end: u64,
+    /// `None` for a quarantined range.
+    pub(crate) tensor: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traffic {
+    pub(crate) transfers: u64,
+    pub(crate) failures: u64,
+    pub(crate) bytes: u64,
+    /// The time with at least one transfer in flight, up to the latest start or end.
+    pub(crate) busy: Duration,
+    in_flight: usize,
+    changed_at: Option<Instant>,
+}
+
+impl Tier {
+    pub(crate) fn compute(space: Space) -> Self {
+        Self {
+            serial: next_serial(),
+            space,
+            edge: None,
+            occupants: BTreeMap::new(),
+            planned_top: 0,
+        }
+    }
+
+    pub(crate) fn behind(inward: usize, space: Space, engine: Arc<dyn Engine>) -> Self {
+        let edge = Edge { inward, engine, loads: Traffic::default(), stores: Traffic::default() };
+        Self { edge: Some(edge), ..Self::compute(space) }
+    }
+
+    /// The next tier toward the compute tier, which is its own.
+    pub(crate) fn inward(&self) -> usize {
+        self.edge.as_ref().map_or(0, |edge| edge.inward)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.space.store().name()
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.space.capacity_bytes()
+    }
+
+    pub(super) fn too_small(&self, needed: u64, what: impl Display) -> Error {
+        let (name, capacity) = (self.name(), self.capacity());
+        let message = format!(
+            "the {name} budget of {capacity} bytes is too small for {what}: the smallest that works is {needed}"
+        );
+        Error::new(ErrorKind::BudgetTooSmall, message)
+    }
+}
+
+impl Traffic {
+    pub(super) fn start(&mut self) {
+        self.advance_clock();
+        self.in_flight += 1;
+    }
+
+    /// Ends a transfer that carried `bytes`, or failed.
+    pub(super) fn end(&mut self, bytes: Option<u64>) {
+        self.advance_clock();
+        self.in_flight -= 1;
+        self.transfers += u64::from(bytes.is_some());
+        self.failures += u64::from(bytes.is_none());
+        self.bytes += bytes.unwrap_or(0);
+    }
+
+    /// The rate while busy, once something has crossed.
+    pub(crate) fn bytes_per_second(&self) -> Option<f64> {
+        (self.bytes > 0 && !self.busy.is_zero())
+            .then(|| self.bytes as f64 / self.busy.as_secs_f64())
+    }
+
+    fn advance_clock(&mut self) {
+        let now = Instant::now();
+        if let Some(since) = self.changed_at.replace(now).filter(|_| self.in_flight > 0) {
+            self.busy += now - since;
+        }
+    }
+}

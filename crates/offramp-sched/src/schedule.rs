@@ -1,0 +1,236 @@
+//! From an order of leases to a checked plan in the runtime's own terms.
+
+use std::collections::{BTreeMap, HashSet};
+
+use offramp_plan::{
+    Action, Link, Machine, Place, Plan, Planner, Simulation, Tensor, Trace, check, simulate,
+};
+use offramp_transfer::ALIGNMENT;
+
+use crate::memory::{Memory, Traffic};
+use crate::order::Order;
+use crate::{Error, ErrorKind, TensorId};
+
+/// Stands for a link's rate until something has crossed it.
+const ASSUMED_BYTES_PER_SECOND: f64 = 2e9;
+/// What a request costs beyond its bytes. It makes the planner keep small tensors resident.
+const ASSUMED_LATENCY_SECONDS: f64 = 50e-6;
+/// Each tier keeps about this share out of the plan, for small leases that are not steps.
+const SPARE_SHARE: u64 = 256;
+const SPARE_BYTES: (u64, u64) = (2 * ALIGNMENT, 1 << 20);
+
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    pub(crate) order: Order,
+    /// The runtime's id for each of the trace's tensors, sorted.
+    tensors: Vec<TensorId>,
+    trace: Trace,
+    tier_bytes: Vec<u64>,
+    plan: Plan,
+    pub(crate) steps: Vec<Task<Vec<Goal>>>,
+    /// The moves on each link, in order.
+    pub(crate) links: Vec<Vec<Task<Goal>>>,
+    pub(crate) between_passes: Vec<Goal>,
+    /// The tensors whose contents at the start of a pass are needed.
+    pub(crate) read_first: HashSet<usize>,
+    /// The end of the plan's part of each writable tier.
+    pub(crate) tops: Vec<u64>,
+}
+
+/// Where a tensor should be.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Goal {
+    pub(crate) tensor: usize,
+    pub(crate) tier: usize,
+    /// `None` in its home tier, where it may be anywhere that the plan does not own.
+    pub(crate) offset: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Task<T> {
+    pub(crate) target: T,
+    /// For a lane (the steps, then each link), how many of its tasks must have ended, counted from
+    /// the start of the previous pass.
+    pub(crate) after: Vec<(usize, u64)>,
+}
+
+impl Schedule {
+    pub(crate) fn new(order: Order, memory: &Memory, planner: &dyn Planner) -> Result<Self, Error> {
+        order.steps().try_for_each(|step| memory.validate(step))?;
+        let (tensors, trace) = trace_of(&order, memory);
+        let tier_bytes = tier_bytes(&tensors, &trace, memory);
+        let machine = machine_of(memory, &tier_bytes, ASSUMED_LATENCY_SECONDS);
+        let plan = planner.plan(&trace, &machine)?;
+        check(&plan, &trace, &machine)?;
+
+        let mut tops = vec![0; memory.last + 1];
+        let mut goal = |tensor: usize, Place { tier, offset }: Place| {
+            let Tensor { bytes, home, .. } = trace.tensors()[tensor];
+            let offset = (home != Some(tier)).then_some(offset);
+            if let Some(offset) = offset {
+                let top = tops.get_mut(tier).filter(|_| offset.is_multiple_of(ALIGNMENT));
+                let top = top.ok_or_else(|| {
+                    Error::new(ErrorKind::Plan, "the plan uses a source or an unaligned offset")
+                })?;
+                *top = (offset + bytes).max(*top);
+            }
+            Ok::<_, Error>(Goal { tensor: tensors[tensor].index, tier, offset })
+        };
+        let places = plan.between_passes.iter().enumerate();
+        let between_passes = places
+            .filter_map(|(tensor, place)| Some(goal(tensor, (*place)?)))
+            .collect::<Result<_, _>>()?;
+        let (mut steps, mut links) = (Vec::new(), Vec::new());
+        for (op, (lane, after)) in plan.ops.iter().zip(lanes_and_waits(&plan, &machine)) {
+            match &op.action {
+                Action::Step { offsets } => {
+                    let accesses = trace.steps()[steps.len()].accesses.iter().zip(offsets);
+                    let goals = accesses
+                        .map(|(&(tensor, _), &offset)| goal(tensor, Place { tier: 0, offset }));
+                    steps.push(Task { target: goals.collect::<Result<_, _>>()?, after });
+                }
+                &Action::Move { tensor, to, .. } => {
+                    links.resize_with(links.len().max(lane), Vec::new);
+                    links[lane - 1].push(Task { target: goal(tensor, to)?, after });
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        let first_uses = order.uses().iter().filter(|used| seen.insert(used.tensor));
+        let read_first =
+            first_uses.filter(|used| used.access.reads()).map(|used| used.tensor.index).collect();
+        Ok(Self {
+            order,
+            tensors,
+            trace,
+            tier_bytes,
+            plan,
+            steps,
+            links,
+            between_passes,
+            read_first,
+            tops,
+        })
+    }
+
+    pub(crate) fn uses(&self, tensor: TensorId) -> bool {
+        self.tensors.binary_search(&tensor).is_ok()
+    }
+
+    /// Whether it is a plan for `order`, and no tensor that it reads from a source has been written since.
+    pub(crate) fn serves(&self, order: &Order, memory: &Memory) -> bool {
+        let mut homes = self.tensors.iter().zip(self.trace.tensors());
+        self.order.repeats(order)
+            && homes.all(|(id, tensor)| {
+                tensor.home == Some(memory.last) || tensor.home == memory.entry(id.index).source
+            })
+    }
+
+    pub(crate) fn lane_len(&self, lane: usize) -> u64 {
+        lane.checked_sub(1).map_or(self.steps.len(), |link| self.links[link].len()) as u64
+    }
+
+    /// Simulates the plan with these step times, and the links' measured rates.
+    pub(crate) fn simulate(&self, step_seconds: &[f64], memory: &Memory) -> Option<Simulation> {
+        let mut trace = self.trace.clone();
+        trace
+            .steps_mut()
+            .iter_mut()
+            .zip(step_seconds)
+            .for_each(|(step, &seconds)| step.seconds = seconds);
+        // A measured rate has the latency in it already.
+        simulate(&self.plan, &trace, &machine_of(memory, &self.tier_bytes, 0.0)).ok()
+    }
+}
+
+/// Every link as its two tiers and its traffic, in the order that plans and statistics share.
+pub(crate) fn links(memory: &Memory) -> impl Iterator<Item = (usize, usize, &Traffic)> {
+    let edges = memory
+        .tiers
+        .iter()
+        .enumerate()
+        .filter_map(|(index, tier)| Some((index, tier.inward(), tier.edge.as_ref()?)));
+    edges.flat_map(|(outer, inner, edge)| {
+        let stores = (outer <= memory.last).then_some((inner, outer, &edge.stores));
+        [(outer, inner, &edge.loads)].into_iter().chain(stores)
+    })
+}
+
+fn trace_of(order: &Order, memory: &Memory) -> (Vec<TensorId>, Trace) {
+    let mut written = BTreeMap::<_, bool>::new();
+    for used in order.uses() {
+        *written.entry(used.tensor).or_default() |= used.access.writes();
+    }
+    let mut trace = Trace::default();
+    for (id, &written) in &written {
+        let entry = memory.entry(id.index);
+        let home = entry.source.filter(|_| !written).unwrap_or(memory.last);
+        trace.add_tensor(Tensor::persistent(entry.footprint).homed_in(home));
+    }
+    let tensors: Vec<_> = written.into_keys().collect();
+    for (step, &seconds) in order.steps().zip(&order.seconds) {
+        trace.add_step(
+            seconds,
+            step.iter().map(|used| (tensors.partition_point(|&id| id < used.tensor), used.access)),
+        );
+    }
+    (tensors, trace)
+}
+
+/// What the planner may use of each tier: its tensors' homes, and the room below what cannot move.
+fn tier_bytes(tensors: &[TensorId], trace: &Trace, memory: &Memory) -> Vec<u64> {
+    let step_bytes = trace
+        .steps()
+        .iter()
+        .map(|step| step.accesses.iter().map(|&(tensor, _)| trace.tensors()[tensor].bytes).sum());
+    let largest_step: u64 = step_bytes.max().unwrap_or(0);
+    let bytes = (0..memory.tiers.len()).map(|tier| {
+        let (mut homed, mut room) =
+            (0, if tier > memory.last { 0 } else { memory.lowest_fixed_offset(tier) });
+        for (id, tensor) in
+            tensors.iter().zip(trace.tensors()).filter(|(_, tensor)| tensor.home == Some(tier))
+        {
+            let entry = memory.entry(id.index);
+            homed += tensor.bytes;
+            if entry.offset_in(tier).is_none() || entry.source.is_some() {
+                room = room.saturating_sub(tensor.bytes);
+            }
+        }
+        let spare =
+            (room / SPARE_SHARE / ALIGNMENT * ALIGNMENT).clamp(SPARE_BYTES.0, SPARE_BYTES.1);
+        homed + if room >= spare + 2 * largest_step { room - spare } else { room }
+    });
+    bytes.collect()
+}
+
+fn machine_of(memory: &Memory, tier_bytes: &[u64], latency_seconds: f64) -> Machine {
+    let mut machine = Machine::default();
+    for (index, tier) in memory.tiers.iter().enumerate() {
+        machine.add_tier(tier.name(), tier_bytes.get(index).copied().unwrap_or(0));
+    }
+    for (from, to, traffic) in links(memory) {
+        let rate = traffic.bytes_per_second().unwrap_or(ASSUMED_BYTES_PER_SECOND);
+        machine.add_link(Link::new(from, to, rate, latency_seconds));
+    }
+    machine
+}
+
+/// Each op's lane, and its dependencies as [`Task::after`] has them.
+fn lanes_and_waits(plan: &Plan, machine: &Machine) -> Vec<(usize, Vec<(usize, u64)>)> {
+    let mut lane_lens = BTreeMap::<usize, u64>::new();
+    let positions = plan.ops.iter().map(|op| {
+        let lane = op.action.lane(machine);
+        let len = lane_lens.entry(lane).or_default();
+        *len += 1;
+        (lane, *len)
+    });
+    let positions: Vec<_> = positions.collect();
+    let ops = plan.ops.iter().zip(&positions).map(|(op, &(lane, _))| {
+        let waits = op.after.iter().map(|on| {
+            let (lane, count) = positions[on.op];
+            (lane, if on.previous_pass { count } else { lane_lens[&lane] + count })
+        });
+        (lane, waits.collect())
+    });
+    ops.collect()
+}

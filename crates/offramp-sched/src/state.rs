@@ -1,0 +1,302 @@
+//! Requests that have to wait, and the one loop that serves them and the plan after every event.
+
+use std::mem;
+use std::task::Waker;
+use std::thread::ThreadId;
+use std::time::Duration;
+
+use offramp_transfer::Completion;
+use smallvec::SmallVec;
+
+use crate::memory::{Loan, Memory, Outcome, Progress};
+use crate::passes::Passes;
+use crate::tensor::next_serial;
+use crate::{Error, ErrorKind, Use};
+
+/// A lease on up to this many tensors does not allocate.
+const INLINE_LOANS: usize = 4;
+
+pub(crate) type Loans = SmallVec<[Loan; INLINE_LOANS]>;
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) memory: Memory,
+    pub(crate) passes: Passes,
+    /// Oldest first, which is also their priority.
+    waiting: Vec<Waiter>,
+    answered: Vec<(u64, Result<Loans, Error>)>,
+    /// How many leases each thread holds. `None` holds those that a future has yet to collect.
+    holders: Vec<(Option<ThreadId>, usize)>,
+    pub(crate) stall: Duration,
+    pub(crate) to_wake: Vec<Waker>,
+    /// Whether a blocked thread may have something to collect.
+    pub(crate) has_news: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// The thread with the open pass.
+    Step(ThreadId),
+    Thread(ThreadId),
+    Future,
+    /// A hint, which nobody waits for.
+    Prefetch,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    id: u64,
+    caller: Caller,
+    uses: Vec<Use>,
+    /// The tensors whose transfers it is waiting on. If one fails, so does the request.
+    awaited: Vec<usize>,
+    waker: Option<Waker>,
+    has_priority: bool,
+}
+
+impl Caller {
+    fn thread(self) -> Option<ThreadId> {
+        match self {
+            Self::Step(thread) | Self::Thread(thread) => Some(thread),
+            Self::Future | Self::Prefetch => None,
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn new(memory: Memory, passes: Passes) -> Self {
+        Self {
+            memory,
+            passes,
+            waiting: Vec::new(),
+            answered: Vec::new(),
+            holders: Vec::with_capacity(16),
+            stall: Duration::ZERO,
+            to_wake: Vec::new(),
+            has_news: false,
+        }
+    }
+
+    /// Lends valid `uses` if that needs no waiting.
+    pub(crate) fn try_lend(&mut self, caller: Caller, uses: &[Use]) -> Option<Loans> {
+        let placed = match (caller, &self.passes.follower) {
+            (Caller::Step(_), Some(follower)) => {
+                matches!(follower.prepare_step(&mut self.memory), Ok(Progress::Done))
+            }
+            _ => true,
+        };
+        (placed && self.may_lend(caller, uses, self.waiting.len())).then(|| self.lend(caller, uses))
+    }
+
+    /// Queues a request, and returns the id to [`collect`](Self::collect) it by.
+    pub(crate) fn enqueue(&mut self, caller: Caller, uses: &[Use]) -> u64 {
+        let id = next_serial();
+        self.waiting.push(Waiter {
+            id,
+            caller,
+            uses: uses.to_vec(),
+            awaited: Vec::new(),
+            waker: None,
+            has_priority: false,
+        });
+        id
+    }
+
+    pub(crate) fn collect(&mut self, id: u64) -> Option<Result<Loans, Error>> {
+        let position = self.answered.iter().position(|(answered, _)| *answered == id)?;
+        Some(self.answered.swap_remove(position).1)
+    }
+
+    pub(crate) fn set_waker(&mut self, id: u64, waker: &Waker) {
+        if let Some(waiter) = self.waiting.iter_mut().find(|waiter| waiter.id == id) {
+            waiter.waker = Some(waker.clone());
+        }
+    }
+
+    /// Withdraws a future's request.
+    pub(crate) fn cancel(&mut self, id: u64) {
+        self.waiting.retain(|waiter| waiter.id != id);
+        if let Some(Ok(loans)) = self.collect(id) {
+            // The caller never saw the bytes, so only an overwrite has lost its contents.
+            self.count_lease(None, -1);
+            for loan in loans {
+                let whole = loan.used.access.reads();
+                self.memory.take_back(loan, whole);
+            }
+        }
+    }
+
+    pub(crate) fn count_lease(&mut self, holder: Option<ThreadId>, change: isize) {
+        let position =
+            self.holders.iter().position(|(known, _)| *known == holder).unwrap_or_else(|| {
+                self.holders.push((holder, 0));
+                self.holders.len() - 1
+            });
+        let count = &mut self.holders[position].1;
+        *count = count.saturating_add_signed(change);
+        if *count == 0 {
+            self.holders.swap_remove(position);
+        }
+    }
+
+    pub(crate) fn complete(&mut self, tensor: usize, completion: Completion) {
+        if let Err(error) = self.memory.complete(tensor, completion) {
+            // A failed prefetch is tried again on demand, so the error reaches whoever needs the bytes.
+            self.passes.depart(&mut self.memory);
+            while let Some(position) =
+                self.waiting.iter().position(|waiter| waiter.awaited.contains(&tensor))
+            {
+                self.answer(position, Err(error.clone()));
+            }
+        }
+        self.has_news |= self.memory.in_flight == 0;
+    }
+
+    /// Does everything that the latest event has made possible.
+    pub(crate) fn pump(&mut self) {
+        loop {
+            self.memory.crowded.clear();
+            if let Some(follower) = &mut self.passes.follower {
+                follower.retire(&self.memory);
+            }
+            if !(self.serve_waiters() || self.serve_plan() || self.break_standstill()) {
+                return self.memory.awaited.clear();
+            }
+        }
+    }
+
+    /// Gives each waiter a turn, and says whether the round has to start again.
+    fn serve_waiters(&mut self) -> bool {
+        let (mut position, mut restart) = (0, false);
+        while position < self.waiting.len() && !restart {
+            let (caller, uses) =
+                (self.waiting[position].caller, mem::take(&mut self.waiting[position].uses));
+            let outcome = self.memory.validate(&uses).and_then(|()| self.advance(position, &uses));
+            let answer = match outcome {
+                Ok(Progress::Done | Progress::NoRoom) if caller == Caller::Prefetch => {
+                    Some(Ok(Loans::new()))
+                }
+                Ok(Progress::Done) if self.may_lend(caller, &uses, position) => {
+                    Some(Ok(self.lend(caller, &uses)))
+                }
+                Ok(Progress::NoRoom) | Err(_)
+                    if self.passes.follower.is_some()
+                        && (outcome.is_ok() || matches!(caller, Caller::Step(_))) =>
+                {
+                    self.passes.depart(&mut self.memory);
+                    restart = true;
+                    None
+                }
+                Ok(_) => None,
+                Err(error) => Some(Err(error)),
+            };
+            self.waiting[position].uses = uses;
+            match answer {
+                Some(answer) => self.answer(position, answer),
+                None => position += 1,
+            }
+        }
+        (0..self.waiting.len()).for_each(|position| self.drop_priority(position));
+        restart
+    }
+
+    /// Moves one request's tensors toward the compute tier.
+    fn advance(&mut self, position: usize, uses: &[Use]) -> Outcome {
+        let (memory, waiter) = (&mut self.memory, &mut self.waiting[position]);
+        memory.awaited.clear();
+        memory.urgent = waiter.caller != Caller::Prefetch;
+        memory.set_wanted(uses, true);
+        let outcome = match (waiter.caller, &self.passes.follower) {
+            (Caller::Step(_), Some(follower)) => follower.prepare_step(memory),
+            _ if memory.can_lend(uses) => Ok(Progress::Done),
+            (_, Some(follower)) if follower.is_settling() => Ok(Progress::Pending),
+            _ => memory.bring_in(uses),
+        };
+        memory.urgent = false;
+        waiter.awaited.clone_from(&memory.awaited);
+        // A request that waits for a lease to end must not keep that lease's holder from going on.
+        waiter.has_priority = !waiter.awaited.is_empty();
+        if !waiter.has_priority {
+            memory.set_wanted(uses, false);
+        }
+        outcome
+    }
+
+    fn drop_priority(&mut self, position: usize) {
+        let waiter = &mut self.waiting[position];
+        if mem::take(&mut waiter.has_priority) {
+            self.memory.set_wanted(&waiter.uses, false);
+        }
+    }
+
+    fn serve_plan(&mut self) -> bool {
+        let Some(follower) = &mut self.passes.follower else { return false };
+        follower.start_moves(&mut self.memory).unwrap_or_else(|_| {
+            self.passes.depart(&mut self.memory);
+            true
+        })
+    }
+
+    /// With requests waiting and nothing in flight, gives up the plan or fails a request that could
+    /// only wait for ever. Says whether it did either.
+    fn break_standstill(&mut self) -> bool {
+        let settling = self.passes.follower.as_ref().is_some_and(|follower| follower.is_settling());
+        if self.memory.in_flight > 0 || self.waiting.is_empty() && !settling {
+            return false;
+        }
+        if self.passes.follower.is_some() {
+            self.passes.depart(&mut self.memory);
+            return true;
+        }
+        let waiting_as = |holder: Option<ThreadId>| {
+            self.waiting
+                .iter()
+                .rposition(|waiter| holder.is_some() && waiter.caller.thread() == holder)
+        };
+        let blocked = self
+            .holders
+            .iter()
+            .try_fold(None, |youngest, &(holder, _)| Some(youngest.max(Some(waiting_as(holder)?))));
+        let (position, kind, message) = match blocked {
+            None => return false,
+            Some(Some(position)) => (position, ErrorKind::Deadlock, DEADLOCK),
+            Some(None) => (0, ErrorKind::NoSpace, NO_SPACE),
+        };
+        self.answer(position, Err(Error::new(kind, message)));
+        true
+    }
+
+    /// Whether `uses` can be lent now, without passing one of the `older` waiters that it conflicts with.
+    fn may_lend(&self, caller: Caller, uses: &[Use], older: usize) -> bool {
+        let conflicts = |waiter: &Waiter| {
+            waiter.uses.iter().any(|theirs| uses.iter().any(|ours| ours.conflicts_with(theirs)))
+        };
+        // A holder may pass, because the older waiter could be waiting for that holder.
+        let holds_leases = || {
+            caller.thread().is_some()
+                && self.holders.iter().any(|(holder, _)| *holder == caller.thread())
+        };
+        self.memory.can_lend(uses)
+            && (!self.waiting[..older].iter().any(conflicts) || holds_leases())
+    }
+
+    fn lend(&mut self, caller: Caller, uses: &[Use]) -> Loans {
+        self.count_lease(caller.thread(), 1);
+        uses.iter().map(|&used| self.memory.lend(used)).collect()
+    }
+
+    fn answer(&mut self, position: usize, answer: Result<Loans, Error>) {
+        self.drop_priority(position);
+        let waiter = self.waiting.remove(position);
+        if waiter.caller != Caller::Prefetch {
+            self.answered.push((waiter.id, answer));
+            self.to_wake.extend(waiter.waker);
+            self.has_news = true;
+        }
+    }
+}
+
+const DEADLOCK: &str = "this lease needs room or tensors that are held by threads that are all waiting, \
+    this one included: acquire the tensors together, or raise the budget";
+const NO_SPACE: &str = "no room can be made for this lease, because written tensors fill the last tier: \
+    add a spill tier, or make it larger";

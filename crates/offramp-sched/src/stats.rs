@@ -1,0 +1,238 @@
+use std::fmt;
+use std::iter::zip;
+
+use offramp_transfer::StoreKind;
+use serde::{Deserialize, Serialize};
+
+use crate::schedule::links;
+use crate::state::State;
+
+/// A link is the limit when waiting for it makes a pass this much longer than its compute.
+const NOTICEABLE_STALL: f64 = 1.1;
+
+/// What a [`Runtime`](crate::Runtime) has done since it was built.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The writable tiers from the compute tier outward, then the sources.
+    pub tiers: Vec<TierStats>,
+    /// Each direction between two tiers.
+    pub links: Vec<LinkStats>,
+    /// The time that callers spent blocked in `acquire`, summed over threads.
+    pub stall_seconds: f64,
+    /// The passes that have ended.
+    pub passes: u64,
+    /// Those of them that followed a plan from start to end.
+    pub planned_passes: u64,
+    /// How often a plan was given up for the online policy.
+    pub departures: u64,
+    /// Why a learned order could not be planned, if the latest could not.
+    pub plan_error: Option<String>,
+    /// How long the latest pass took.
+    pub measured_pass_seconds: Option<f64>,
+    /// How long the next should take.
+    pub prediction: Option<Prediction>,
+}
+
+/// One tier's memory, padding included.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TierStats {
+    /// Its store's name.
+    pub name: String,
+    /// Its store's kind.
+    pub kind: StoreKind,
+    /// Its size.
+    pub capacity_bytes: u64,
+    /// What tensors and transfers occupy. Zero for a source.
+    pub used_bytes: u64,
+    /// The most that they have occupied.
+    pub peak_bytes: u64,
+}
+
+/// What has crossed from one tier to another.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LinkStats {
+    /// The index in [`Stats::tiers`] of the tier that it reads.
+    pub from: usize,
+    /// The index of the tier that it writes.
+    pub to: usize,
+    /// How its engine moves bytes, with the reason for any fallback.
+    pub mode: String,
+    /// The transfers that succeeded.
+    pub transfers: u64,
+    /// Those that did not.
+    pub failures: u64,
+    /// The bytes of those that succeeded.
+    pub bytes: u64,
+    /// The time with at least one transfer in flight.
+    pub busy_seconds: f64,
+}
+
+/// A pass's time, from the latest pass's compute times and the links' rates so far.
+///
+/// Under a plan it is the simulator's answer. Without one, compute and transfers are added up.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The whole pass.
+    pub pass_seconds: f64,
+    /// The caller's own part of it.
+    pub compute_seconds: f64,
+    /// The index in [`Stats::links`] of the link that sets the pace. `None` if compute does.
+    pub limiting_link: Option<usize>,
+}
+
+/// [`Stats`] in the shape that other offloading crates use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CPUOffloadStats {
+    /// The bytes now in host memory tiers.
+    pub total_cpu_memory_bytes: usize,
+    /// The bytes now in GPU tiers.
+    pub total_gpu_memory_bytes: usize,
+    /// The transfers that have ended in host memory, from a disk too.
+    pub transfers_to_cpu: usize,
+    /// The transfers that have ended in a GPU.
+    pub transfers_to_gpu: usize,
+    /// The links' busy times, summed.
+    pub transfer_time_ms: f64,
+}
+
+impl From<&Stats> for CPUOffloadStats {
+    fn from(stats: &Stats) -> Self {
+        let used = |kind| {
+            stats
+                .tiers
+                .iter()
+                .filter(|tier| tier.kind == kind)
+                .map(|tier| tier.used_bytes as usize)
+                .sum()
+        };
+        let arrivals = |kind| {
+            stats
+                .links
+                .iter()
+                .filter(|link| stats.tiers[link.to].kind == kind)
+                .map(|link| link.transfers as usize)
+                .sum()
+        };
+        Self {
+            total_cpu_memory_bytes: used(StoreKind::Host),
+            total_gpu_memory_bytes: used(StoreKind::Device),
+            transfers_to_cpu: arrivals(StoreKind::Host),
+            transfers_to_gpu: arrivals(StoreKind::Device),
+            transfer_time_ms: stats
+                .links
+                .iter()
+                .fold(0.0, |total, link| total + link.busy_seconds * 1e3),
+        }
+    }
+}
+
+impl Stats {
+    pub(crate) fn of(state: &State) -> Self {
+        let (memory, passes) = (&state.memory, &state.passes);
+        let tiers = memory.tiers.iter().map(|tier| TierStats {
+            name: tier.name().into(),
+            kind: tier.space.store().kind(),
+            capacity_bytes: tier.capacity(),
+            used_bytes: tier.space.used_bytes(),
+            peak_bytes: tier.space.peak_bytes(),
+        });
+        let links = links(memory).map(|(from, to, traffic)| LinkStats {
+            from,
+            to,
+            mode: memory.tiers[from.max(to)]
+                .edge
+                .as_ref()
+                .map(|edge| edge.engine.mode())
+                .unwrap_or_default(),
+            transfers: traffic.transfers,
+            failures: traffic.failures,
+            bytes: traffic.bytes,
+            busy_seconds: traffic.busy.as_secs_f64(),
+        });
+        Self {
+            tiers: tiers.collect(),
+            links: links.collect(),
+            stall_seconds: state.stall.as_secs_f64(),
+            passes: passes.count,
+            planned_passes: passes.planned_count,
+            departures: passes.departures,
+            plan_error: passes.plan_error.as_ref().map(ToString::to_string),
+            measured_pass_seconds: (passes.count > 0).then_some(passes.last.duration.as_secs_f64()),
+            prediction: (passes.count > 0).then(|| Prediction::of(state)),
+        }
+    }
+}
+
+impl Prediction {
+    fn of(State { memory, passes, .. }: &State) -> Self {
+        let last = &passes.last;
+        let compute_seconds: f64 = last.order.seconds.iter().sum();
+        let schedule = passes
+            .follower
+            .as_ref()
+            .map(|follower| &follower.schedule)
+            .filter(|schedule| schedule.order.repeats(&last.order));
+        let (pass_seconds, link_seconds) =
+            match schedule.and_then(|schedule| schedule.simulate(&last.order.seconds, memory)) {
+                Some(simulation) => (simulation.pass_seconds, simulation.link_seconds),
+                None => {
+                    let carried = zip(links(memory), &last.link_bytes);
+                    let seconds = carried.map(|((.., traffic), &bytes)| {
+                        traffic.bytes_per_second().map_or(0.0, |rate| bytes as f64 / rate)
+                    });
+                    let seconds: Vec<_> = seconds.collect();
+                    (compute_seconds + seconds.iter().sum::<f64>(), seconds)
+                }
+            };
+        let busiest =
+            (0..link_seconds.len()).max_by(|&a, &b| link_seconds[a].total_cmp(&link_seconds[b]));
+        Self {
+            pass_seconds,
+            compute_seconds,
+            limiting_link: busiest.filter(|_| pass_seconds > compute_seconds * NOTICEABLE_STALL),
+        }
+    }
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let megabytes = |bytes: u64| bytes as f64 / 1e6;
+        for tier in self.tiers.iter().filter(|tier| tier.peak_bytes > 0) {
+            writeln!(
+                f,
+                "{}: {:.1} MB in use, {:.1} MB at most",
+                tier.name,
+                megabytes(tier.used_bytes),
+                megabytes(tier.peak_bytes)
+            )?;
+        }
+        for link in self.links.iter().filter(|link| link.transfers > 0) {
+            let (from, to) = (&self.tiers[link.from].name, &self.tiers[link.to].name);
+            writeln!(
+                f,
+                "{from} to {to}: {:.1} MB in {:.3} s ({})",
+                megabytes(link.bytes),
+                link.busy_seconds,
+                link.mode
+            )?;
+        }
+        if let Some((measured, prediction)) =
+            self.measured_pass_seconds.zip(self.prediction.as_ref())
+        {
+            writeln!(
+                f,
+                "pass: {:.4} s predicted, {measured:.4} s measured",
+                prediction.pass_seconds
+            )?;
+        }
+        write!(
+            f,
+            "{} of {} passes on a plan, {:.3} s stalled",
+            self.planned_passes, self.passes, self.stall_seconds
+        )
+    }
+}
