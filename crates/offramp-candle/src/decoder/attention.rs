@@ -1,0 +1,68 @@
+//! Causal attention over a cache that grows in place.
+
+use std::iter::zip;
+
+use rayon::prelude::*;
+
+use super::Config;
+use crate::element::Element;
+use crate::kernel::{self, Rows};
+
+/// Fewer multiplications than this are not worth handing to another thread.
+const TASK_WORK: usize = 1 << 16;
+
+/// One key-value head's past, position by position.
+#[derive(Clone, Debug, Default)]
+pub(super) struct HeadCache {
+    keys: Vec<f32>,
+    values: Vec<f32>,
+}
+
+impl HeadCache {
+    pub(super) fn truncate(&mut self, elements: usize) {
+        self.keys.truncate(elements);
+        self.values.truncate(elements);
+    }
+}
+
+/// Adds the new tokens' keys and values to one layer's `cache`, and attends with their queries.
+pub(super) fn attend(
+    config: &Config,
+    cache: &mut [HeadCache],
+    queries: &[f32],
+    keys: &[f32],
+    values: &[f32],
+) -> Vec<f32> {
+    let (size, group) = (config.head_size, config.heads / config.kv_heads);
+    let past = cache[0].keys.len() / size;
+    for (index, (key, value)) in zip(keys.chunks(size), values.chunks(size)).enumerate() {
+        cache[index % config.kv_heads].keys.extend(key);
+        cache[index % config.kv_heads].values.extend(value);
+    }
+    let mut output = vec![0.0; queries.len()];
+    let groups =
+        queries.par_chunks(group * size).zip(output.par_chunks_mut(group * size)).enumerate();
+    let groups = groups.with_min_len(TASK_WORK / (group * cache[0].keys.len()));
+    groups.for_each_init(Vec::new, |scores, (index, (queries, outputs))| {
+        let (head, visible) = (&cache[index % config.kv_heads], past + index / config.kv_heads + 1);
+        scores.resize(group * visible, 0.0);
+        let queries =
+            Rows { element: Element::F32, bytes: bytemuck::cast_slice(queries), columns: size };
+        kernel::product(queries, &head.keys[..visible * size], scores);
+        for (scores, output) in zip(scores.chunks_mut(visible), outputs.chunks_mut(size)) {
+            softmax(scores, (size as f32).sqrt().recip());
+            kernel::weighted_sum(scores, &head.values, output);
+        }
+    });
+    output
+}
+
+fn softmax(scores: &mut [f32], scale: f32) {
+    let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let mut total = 0.0;
+    for score in &mut *scores {
+        *score = ((*score - highest) * scale).exp();
+        total += *score;
+    }
+    scores.iter_mut().for_each(|score| *score /= total);
+}

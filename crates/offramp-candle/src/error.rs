@@ -1,0 +1,54 @@
+use std::fmt::Display;
+use std::path::Path;
+
+/// Why a model could not be opened or run.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file is missing or malformed, or the files disagree.
+    BadModel,
+    /// The model is valid, but uses an architecture, an option or a type that is not implemented.
+    Unsupported,
+    /// The input does not suit the model, such as a token id out of range.
+    InvalidInput,
+    /// The budget cannot hold one row. The message names the smallest that can.
+    BudgetTooSmall,
+    /// The runtime could not provide the weights.
+    Runtime,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn in_file(kind: ErrorKind, path: &Path, cause: impl Display) -> Self {
+        Self::new(kind, format_args!("{}: {cause}", path.display()))
+    }
+}
+
+impl From<offramp_sched::Error> for Error {
+    fn from(cause: offramp_sched::Error) -> Self {
+        let too_small = cause.kind() == offramp_sched::ErrorKind::BudgetTooSmall;
+        Self::new(if too_small { ErrorKind::BudgetTooSmall } else { ErrorKind::Runtime }, cause)
+    }
+}
+
+impl From<Error> for candle_core::Error {
+    fn from(error: Error) -> Self {
+        Self::wrap(error)
+    }
+}

@@ -1,0 +1,120 @@
+use std::iter::zip;
+use std::sync::Arc;
+
+use candle_core::{DType, Module, Tensor, bail};
+use rayon::prelude::*;
+
+use crate::kernel::{self, Rows};
+use crate::matrix::Matrix;
+use crate::{Error, ErrorKind};
+
+/// One thread's share at a time: it stays in the second-level cache, and is worth a hand-over.
+const TASK_BYTES: usize = 96 << 10;
+/// Whole tiles, of three rows or of four.
+const TASK_ROW_MULTIPLE: usize = 12;
+
+/// `x W^T + b` with offloaded weights, on the CPU, for inference: no gradient flows through it.
+///
+/// It runs on the current rayon pool, and is fastest when called from inside that pool.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    pub(crate) weight: Arc<Matrix>,
+    pub(crate) bias: Option<Arc<Matrix>>,
+}
+
+impl Linear {
+    /// The outputs for `inputs`, token by token.
+    pub(crate) fn apply(&self, inputs: &[f32]) -> Result<Vec<f32>, Error> {
+        let (width, tokens) = (self.weight.layout.rows, inputs.len() / self.weight.columns());
+        if tokens == 0 {
+            return Ok(Vec::new());
+        }
+        // Row by row, so that each block and each thread fills one contiguous part.
+        let mut by_row = vec![0.0; width * tokens];
+        let row_bytes = self.weight.layout.row_bytes;
+        let task_rows = (TASK_BYTES / row_bytes).max(1).next_multiple_of(TASK_ROW_MULTIPLE);
+        self.weight.for_each_block(|range, rows| {
+            let outputs =
+                by_row[range.start * tokens..range.end * tokens].par_chunks_mut(task_rows * tokens);
+            let tasks = rows.bytes.par_chunks(task_rows * row_bytes).zip(outputs);
+            tasks.for_each(|(bytes, output)| {
+                kernel::product(Rows { bytes, ..rows }, inputs, output)
+            });
+        })?;
+        if let Some(bias) = &self.bias {
+            bias.for_each_block(|_, bias| {
+                for (outputs, bias) in
+                    zip(by_row.chunks_mut(tokens), bias.element.widen(bias.bytes))
+                {
+                    outputs.iter_mut().for_each(|output| *output += bias);
+                }
+            })?;
+        }
+        Ok(if tokens == 1 { by_row } else { transpose(&by_row, tokens) })
+    }
+}
+
+fn transpose(by_row: &[f32], tokens: usize) -> Vec<f32> {
+    // A cache line of the source.
+    const BAND: usize = 16;
+    let (width, mut by_token) = (by_row.len() / tokens, vec![0.0; by_row.len()]);
+    by_token.par_chunks_mut(BAND * width).enumerate().for_each(|(band, outputs)| {
+        for (row, values) in by_row.chunks(tokens).enumerate() {
+            for (output, &value) in zip(outputs.chunks_exact_mut(width), &values[band * BAND..]) {
+                output[row] = value;
+            }
+        }
+    });
+    by_token
+}
+
+impl Module for Linear {
+    fn forward(&self, input: &Tensor) -> candle_core::Result<Tensor> {
+        let (mut shape, columns) = (input.dims().to_vec(), self.weight.columns());
+        if shape.pop() != Some(columns) {
+            bail!(
+                "{} takes {columns} features, and its input has shape {:?}",
+                self.weight.name,
+                input.dims()
+            );
+        }
+        shape.push(self.weight.layout.rows);
+        let output = self.apply(&input.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)?;
+        Tensor::from_vec(output, shape, input.device())?.to_dtype(input.dtype())
+    }
+}
+
+/// A table of float32 rows, looked up by token id. Only the rows asked for are read.
+#[derive(Clone, Debug)]
+pub struct Embedding {
+    pub(crate) table: Arc<Matrix>,
+}
+
+impl Embedding {
+    pub(crate) fn lookup(&self, ids: &[u32]) -> Result<Vec<f32>, Error> {
+        let (name, rows) = (&self.table.name, self.table.layout.rows);
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= rows) {
+            let message =
+                format!("token id {id} is out of range: {name:?} has ids 0 to {}", rows - 1);
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        let mut output = vec![0.0; ids.len() * self.table.columns()];
+        self.table.gather(ids.iter().map(|&id| id as usize), &mut output)?;
+        Ok(output)
+    }
+}
+
+impl Module for Embedding {
+    fn forward(&self, ids: &Tensor) -> candle_core::Result<Tensor> {
+        let mut narrow = Vec::with_capacity(ids.elem_count());
+        for id in ids.to_dtype(DType::I64)?.flatten_all()?.to_vec1::<i64>()? {
+            let Ok(id) = u32::try_from(id) else { bail!("token id {id} is out of range") };
+            narrow.push(id);
+        }
+        Tensor::from_vec(
+            self.lookup(&narrow)?,
+            [ids.dims(), &[self.table.columns()]].concat(),
+            ids.device(),
+        )
+    }
+}

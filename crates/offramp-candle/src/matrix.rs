@@ -1,0 +1,169 @@
+//! One stored tensor as rows, wherever its bytes are.
+
+use std::fmt::{self, Debug};
+use std::iter::zip;
+use std::ops::Range;
+use std::sync::Arc;
+
+use offramp_sched::{Runtime, SourceId, TensorId};
+use offramp_transfer::ALIGNMENT;
+
+use crate::Error;
+use crate::blocks::RowLayout;
+use crate::element::Element;
+use crate::kernel::Rows;
+
+/// How many scattered rows are asked of the disk at once.
+const MOST_ROWS_AT_ONCE: usize = 64;
+
+pub(crate) type FileBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+pub(crate) struct Matrix {
+    pub(crate) name: String,
+    pub(crate) element: Element,
+    pub(crate) layout: RowLayout,
+    pub(crate) storage: Storage,
+}
+
+pub(crate) enum Storage {
+    Offloaded(Offloaded),
+    InMemory { file: FileBytes, range: Range<usize> },
+}
+
+pub(crate) struct Offloaded {
+    pub(crate) runtime: Runtime,
+    pub(crate) source: SourceId,
+    pub(crate) blocks: Vec<(Range<usize>, TensorId)>,
+    /// Whether the whole checkpoint fits, so that a row's block is worth loading with it.
+    pub(crate) all_fits: bool,
+}
+
+impl Matrix {
+    pub(crate) fn columns(&self) -> usize {
+        self.layout.row_bytes / self.element.bytes()
+    }
+
+    /// The tensors that [`for_each_block`](Self::for_each_block) leases, in order.
+    pub(crate) fn block_ids(&self) -> impl Iterator<Item = TensorId> {
+        let blocks = match &self.storage {
+            Storage::Offloaded(offloaded) => &offloaded.blocks[..],
+            Storage::InMemory { .. } => &[],
+        };
+        blocks.iter().map(|(_, id)| *id)
+    }
+
+    /// Visits every row, one block and one step of the open pass at a time.
+    pub(crate) fn for_each_block(
+        &self,
+        mut visit: impl FnMut(Range<usize>, Rows),
+    ) -> Result<(), Error> {
+        let (element, columns) = (self.element, self.columns());
+        match &self.storage {
+            Storage::InMemory { file, range } => {
+                visit(
+                    0..self.layout.rows,
+                    Rows { element, bytes: &(**file).as_ref()[range.clone()], columns },
+                );
+            }
+            Storage::Offloaded(Offloaded { runtime, blocks, .. }) => {
+                for (rows, id) in blocks {
+                    visit(
+                        rows.clone(),
+                        Rows { element, bytes: runtime.acquire([id.read()])?.bytes(0), columns },
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Widens `rows`, which are in range, into `output`.
+    ///
+    /// They differ from pass to pass, so they are not steps. A row whose block is not at hand is
+    /// read on its own, into the room that the plan leaves spare.
+    pub(crate) fn gather(
+        &self,
+        rows: impl Iterator<Item = usize>,
+        output: &mut [f32],
+    ) -> Result<(), Error> {
+        let wanted = zip(rows, output.chunks_mut(self.columns()));
+        let offloaded = match &self.storage {
+            Storage::Offloaded(offloaded) => offloaded,
+            Storage::InMemory { file, range } => {
+                let bytes = &(**file).as_ref()[range.clone()];
+                wanted.for_each(|(row, output)| self.widen_row(bytes, row, output));
+                return Ok(());
+            }
+        };
+        let Offloaded { runtime, blocks, all_fits, .. } = offloaded;
+        let mut absent = Vec::new();
+        for (row, output) in wanted {
+            let (rows, id) = &blocks[blocks.partition_point(|(rows, _)| rows.end <= row)];
+            let lease = if *all_fits {
+                Some(runtime.acquire_aside([id.read()])?)
+            } else {
+                runtime.try_acquire([id.read()])?
+            };
+            match lease {
+                Some(lease) => self.widen_row(lease.bytes(0), row - rows.start, output),
+                None => absent.push((row, output)),
+            }
+        }
+        let most_cost = (self.layout.row_bytes as u64).next_multiple_of(ALIGNMENT) + ALIGNMENT;
+        let batch = ((runtime.spare_bytes() / most_cost / 2) as usize).clamp(1, MOST_ROWS_AT_ONCE);
+        absent.chunks_mut(batch).try_for_each(|batch| self.read_rows(offloaded, batch))
+    }
+
+    fn read_rows(
+        &self,
+        Offloaded { runtime, source, .. }: &Offloaded,
+        rows: &mut [(usize, &mut [f32])],
+    ) -> Result<(), Error> {
+        let mut ids = Vec::new();
+        let mut read = || {
+            for (row, _) in &*rows {
+                ids.push(runtime.register(
+                    &self.name,
+                    *source,
+                    self.layout.bytes(*row..row + 1),
+                )?);
+            }
+            let lease =
+                runtime.acquire_aside(ids.iter().map(|id| id.read()).collect::<Vec<_>>())?;
+            for (position, (_, output)) in rows.iter_mut().enumerate() {
+                self.widen_row(lease.bytes(position), 0, output);
+            }
+            Ok(())
+        };
+        let outcome = read();
+        ids.into_iter().try_for_each(|id| runtime.remove(id))?;
+        outcome
+    }
+
+    fn widen_row(&self, bytes: &[u8], row: usize, output: &mut [f32]) {
+        let values = self.element.widen(&bytes[row * self.layout.row_bytes..]);
+        zip(output, values).for_each(|(output, value)| *output = value);
+    }
+}
+
+impl Drop for Offloaded {
+    fn drop(&mut self) {
+        for &(_, id) in &self.blocks {
+            // Only a leased tensor is refused, and leases borrow the matrix.
+            let _ = self.runtime.remove(id);
+        }
+    }
+}
+
+impl Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {} x {} {}",
+            self.name,
+            self.layout.rows,
+            self.columns(),
+            self.element.name()
+        )
+    }
+}

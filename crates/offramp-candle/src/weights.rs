@@ -1,0 +1,175 @@
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{self, Debug, Display};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use candle_core::{Device, Tensor};
+use offramp_sched::{Runtime, SourceId};
+use offramp_transfer::{Checkpoint, DiskEngine, StoredTensor};
+use parking_lot::Mutex;
+
+use crate::blocks::{RowLayout, block_limit};
+use crate::element::Element;
+use crate::matrix::{FileBytes, Matrix, Offloaded, Storage};
+use crate::{Embedding, Error, ErrorKind, Footprint, Linear};
+
+/// A checkpoint's tensors, as layers. Asking for one tensor twice shares it, as tied weights need.
+pub struct Weights {
+    path: PathBuf,
+    tensors: BTreeMap<String, StoredTensor>,
+    backing: Backing,
+    in_use: Mutex<HashMap<String, Weak<Matrix>>>,
+}
+
+enum Backing {
+    Runtime { runtime: Runtime, source: SourceId, block_limit: u64, all_fits: bool },
+    Files(HashMap<PathBuf, FileBytes>),
+}
+
+impl Weights {
+    /// Serves `checkpoint` in place through `runtime`, with large tensors split by rows.
+    pub fn new(runtime: &Runtime, checkpoint: Checkpoint) -> Result<Self, Error> {
+        let (footprint, budget) = (Footprint::of(&checkpoint), runtime.budget_bytes());
+        footprint.check_budget(budget)?;
+        let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
+        let block_limit = block_limit(&checkpoint, budget);
+        let store = checkpoint.into_store();
+        let engine =
+            DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Runtime, cause))?;
+        let (source, all_fits) =
+            (runtime.attach(store, engine)?, budget >= footprint.resident_budget_bytes);
+        let backing = Backing::Runtime { runtime: runtime.clone(), source, block_limit, all_fits };
+        Ok(Self { path, tensors, backing, in_use: Mutex::default() })
+    }
+
+    /// Serves `checkpoint` with no runtime and no budget, from the bytes that `load` gives for each
+    /// file. It is the baseline that offloaded runs are compared with.
+    pub fn in_memory<B: AsRef<[u8]> + Send + Sync + 'static>(
+        checkpoint: &Checkpoint,
+        load: impl Fn(&Path) -> io::Result<B>,
+    ) -> Result<Self, Error> {
+        let mut files = HashMap::<_, FileBytes>::new();
+        for StoredTensor { file, file_range, .. } in checkpoint.tensors().values() {
+            let bad = |cause: &dyn Display| Error::in_file(ErrorKind::BadModel, file, cause);
+            if !files.contains_key(file) {
+                files.insert(file.clone(), Arc::new(load(file).map_err(|cause| bad(&cause))?));
+            }
+            if ((*files[file]).as_ref().len() as u64) < file_range.end {
+                return Err(bad(&"truncated since it was opened"));
+            }
+        }
+        let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
+        Ok(Self { path, tensors, backing: Backing::Files(files), in_use: Mutex::default() })
+    }
+
+    /// The layer stored as `{prefix}.weight`, with `{prefix}.bias` if the checkpoint has one.
+    pub fn linear(&self, prefix: &str) -> Result<Linear, Error> {
+        let (weight, bias) = (self.table(prefix)?, format!("{prefix}.bias"));
+        let bias =
+            self.contains(&bias).then(|| self.shaped(&bias, &[weight.layout.rows])).transpose()?;
+        Ok(Linear { weight, bias })
+    }
+
+    /// The table stored as `{prefix}.weight`.
+    pub fn embedding(&self, prefix: &str) -> Result<Embedding, Error> {
+        Ok(Embedding { table: self.table(prefix)? })
+    }
+
+    /// A float32 copy of a small tensor, such as a norm's. It is the caller's, and outside the budget.
+    pub fn copy(&self, name: &str) -> Result<Tensor, Error> {
+        let (matrix, shape) = (self.matrix(name)?, &self.stored(name)?.shape);
+        let mut values = vec![0.0; matrix.layout.rows * matrix.columns()];
+        matrix.gather(0..matrix.layout.rows, &mut values)?;
+        Tensor::from_vec(values, &shape[..], &Device::Cpu)
+            .map_err(|cause| Error::new(ErrorKind::BadModel, cause))
+    }
+
+    /// Whether the checkpoint has a tensor of this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    pub(crate) fn runtime(&self) -> Option<&Runtime> {
+        match &self.backing {
+            Backing::Runtime { runtime, .. } => Some(runtime),
+            Backing::Files(_) => None,
+        }
+    }
+
+    pub(crate) fn shaped(&self, name: &str, shape: &[usize]) -> Result<Arc<Matrix>, Error> {
+        self.expecting(name, |stored| stored == shape, format_args!("{shape:?}"))
+    }
+
+    fn table(&self, prefix: &str) -> Result<Arc<Matrix>, Error> {
+        self.expecting(&format!("{prefix}.weight"), |stored| stored.len() == 2, "two dimensions")
+    }
+
+    fn expecting(
+        &self,
+        name: &str,
+        fits: impl Fn(&[usize]) -> bool,
+        wanted: impl Display,
+    ) -> Result<Arc<Matrix>, Error> {
+        let StoredTensor { shape, file, .. } = self.stored(name)?;
+        if !fits(shape) {
+            let cause = format!("{name:?} has shape {shape:?}, and the model needs {wanted}");
+            return Err(Error::in_file(ErrorKind::BadModel, file, cause));
+        }
+        self.matrix(name)
+    }
+
+    fn stored(&self, name: &str) -> Result<&StoredTensor, Error> {
+        let missing = || {
+            Error::in_file(
+                ErrorKind::BadModel,
+                &self.path,
+                format_args!("no tensor is named {name:?}"),
+            )
+        };
+        self.tensors.get(name).ok_or_else(missing)
+    }
+
+    fn matrix(&self, name: &str) -> Result<Arc<Matrix>, Error> {
+        let mut in_use = self.in_use.lock();
+        if let Some(matrix) = in_use.get(name).and_then(Weak::upgrade) {
+            return Ok(matrix);
+        }
+        let stored = self.stored(name)?;
+        let unsupported = |what| {
+            Error::in_file(ErrorKind::Unsupported, &stored.file, format_args!("{name:?} is {what}"))
+        };
+        let element = Element::named(&stored.dtype).ok_or_else(|| {
+            unsupported(format!("{}, and only F32, F16 and BF16 are supported", stored.dtype))
+        })?;
+        let layout = RowLayout::of(stored);
+        if layout.rows == 0 {
+            return Err(unsupported("empty".into()));
+        }
+        let storage = match &self.backing {
+            Backing::Files(files) => {
+                let range = stored.file_range.start as usize..stored.file_range.end as usize;
+                Storage::InMemory { file: files[&stored.file].clone(), range }
+            }
+            &Backing::Runtime { ref runtime, source, block_limit, all_fits } => {
+                let mut offloaded =
+                    Offloaded { runtime: runtime.clone(), source, blocks: Vec::new(), all_fits };
+                for rows in layout.blocks(block_limit) {
+                    offloaded
+                        .blocks
+                        .push((rows.clone(), runtime.register(name, source, layout.bytes(rows))?));
+                }
+                Storage::Offloaded(offloaded)
+            }
+        };
+        let matrix = Arc::new(Matrix { name: name.into(), element, layout, storage });
+        in_use.insert(name.into(), Arc::downgrade(&matrix));
+        Ok(matrix)
+    }
+}
+
+impl Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Weights").field("path", &self.path).finish_non_exhaustive()
+    }
+}
