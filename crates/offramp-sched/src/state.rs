@@ -85,7 +85,8 @@ impl State {
             }
             _ => true,
         };
-        (placed && self.may_lend(caller, uses, self.waiting.len())).then(|| self.lend(caller, uses))
+        (placed && self.memory.can_lend(uses) && !self.must_yield(caller, uses, self.waiting.len()))
+            .then(|| self.lend(caller, uses))
     }
 
     /// Queues a request, and returns the id to [`collect`](Self::collect) it by.
@@ -176,7 +177,7 @@ impl State {
                 Ok(Progress::Done | Progress::NoRoom) if caller == Caller::Prefetch => {
                     Some(Ok(Loans::new()))
                 }
-                Ok(Progress::Done) if self.may_lend(caller, &uses, position) => {
+                Ok(Progress::Done) if self.memory.can_lend(&uses) => {
                     Some(Ok(self.lend(caller, &uses)))
                 }
                 Ok(Progress::NoRoom) | Err(_)
@@ -202,6 +203,11 @@ impl State {
 
     /// Moves one request's tensors toward the compute tier.
     fn advance(&mut self, position: usize, uses: &[Use]) -> Outcome {
+        // Taking room while waiting for a lease to end could keep that lease's holder from going on.
+        if self.must_yield(self.waiting[position].caller, uses, position) {
+            self.waiting[position].awaited.clear();
+            return Ok(Progress::Pending);
+        }
         let (memory, waiter) = (&mut self.memory, &mut self.waiting[position]);
         memory.awaited.clear();
         memory.urgent = waiter.caller != Caller::Prefetch;
@@ -214,8 +220,7 @@ impl State {
         };
         memory.urgent = false;
         waiter.awaited.clone_from(&memory.awaited);
-        // A request that waits for a lease to end must not keep that lease's holder from going on.
-        waiter.has_priority = !waiter.awaited.is_empty();
+        waiter.has_priority = !matches!(outcome, Ok(Progress::NoRoom));
         if !waiter.has_priority {
             memory.set_wanted(uses, false);
         }
@@ -266,8 +271,8 @@ impl State {
         true
     }
 
-    /// Whether `uses` can be lent now, without passing one of the `older` waiters that it conflicts with.
-    fn may_lend(&self, caller: Caller, uses: &[Use], older: usize) -> bool {
+    /// Whether `uses` conflict with a lease, or with one of the `older` waiters.
+    fn must_yield(&self, caller: Caller, uses: &[Use], older: usize) -> bool {
         let conflicts = |waiter: &Waiter| {
             waiter.uses.iter().any(|theirs| uses.iter().any(|ours| ours.conflicts_with(theirs)))
         };
@@ -276,8 +281,8 @@ impl State {
             caller.thread().is_some()
                 && self.holders.iter().any(|(holder, _)| *holder == caller.thread())
         };
-        self.memory.can_lend(uses)
-            && (!self.waiting[..older].iter().any(conflicts) || holds_leases())
+        self.memory.conflicts_with_a_lease(uses)
+            || self.waiting[..older].iter().any(conflicts) && !holds_leases()
     }
 
     fn lend(&mut self, caller: Caller, uses: &[Use]) -> Loans {

@@ -34,6 +34,13 @@ impl Memory {
         }
     }
 
+    pub(crate) fn conflicts_with_a_lease(&self, uses: &[Use]) -> bool {
+        uses.iter().any(|used| {
+            let entry = &self.entries[used.tensor.index];
+            entry.writer || used.access.writes() && entry.is_lent()
+        })
+    }
+
     pub(crate) fn can_lend(&self, uses: &[Use]) -> bool {
         uses.iter().all(|used| {
             let entry = &self.entries[used.tensor.index];

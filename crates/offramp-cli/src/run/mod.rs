@@ -1,0 +1,125 @@
+//! `offramp run`.
+
+mod generate;
+mod options;
+mod progress;
+mod report;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use bytesize::ByteSize;
+use generate::Request;
+use offramp::candle::Sampler;
+use offramp::text::Tokenizer;
+use offramp::{Budget, Model, Runtime};
+use options::Device;
+pub(crate) use options::{EXAMPLES, Options};
+use report::Report;
+
+const SYNTHETIC_SEED: u64 = 0;
+const SYNTHETIC_PROMPT: [u32; 4] = [1, 2, 3, 4];
+
+pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    ensure!(options.device != Device::Cuda, "this build has no CUDA tier: use --device cpu");
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(options.threads.map_or(0, usize::from))
+        .build_global()?;
+
+    let folder = options.model.as_deref().map(locate).transpose()?;
+    let (model, budget) = match &folder {
+        Some(folder) => (Model::open(folder)?, options.budget),
+        None => {
+            let model = Model::synthetic(SYNTHETIC_SEED)?;
+            eprintln!(
+                "No model was named, so this one has {} of random weights.",
+                ByteSize(model.footprint().weight_bytes)
+            );
+            (model, options.budget.or(Some(Budget::Percent(25.0))))
+        }
+    };
+    let tokenizer =
+        folder.as_ref().filter(|_| options.prompt.is_some()).map(Tokenizer::open).transpose()?;
+    let seed = options.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32));
+    let request = Request {
+        prompt: prompt_ids(options, tokenizer.as_ref())?,
+        most_tokens: options.tokens as usize,
+        stop_ids: if options.ignore_eos { &[] } else { model.config().stop_ids() },
+        sampler: Sampler::new(options.temperature, seed),
+    };
+
+    let mut text = String::new();
+    let mut stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
+    let mut echo = options.prompt.clone().filter(|_| !options.chat);
+    let runtime = build_runtime(options, &model, budget)?;
+    let generation = request.run(&runtime, &progress::load(&runtime, &model)?, |id| {
+        let piece = match &mut stream {
+            Some(stream) => stream.push(id)?,
+            None => format!("{}{id}", if text.is_empty() { "" } else { " " }),
+        };
+        text += &piece;
+        if !json {
+            write!(io::stdout(), "{}{piece}", echo.take().unwrap_or_default())?;
+            io::stdout().flush()?;
+        }
+        Ok(())
+    });
+    if !json && !text.is_empty() {
+        writeln!(io::stdout())?;
+    }
+    let mut report = Report::new(generation?, &runtime, &model);
+    report.text = tokenizer.is_some().then_some(text);
+    report.seed = (options.temperature > 0.0).then_some(seed);
+    drop(runtime);
+
+    if folder.is_none() {
+        let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)))?;
+        let resident = request.run(&runtime, &progress::load(&runtime, &model)?, |_| Ok(()))?;
+        ensure!(
+            resident.tokens == report.tokens,
+            "the tokens differ from a resident run's, {:?}",
+            resident.tokens
+        );
+        report.equals_resident_run = Some(true);
+    }
+    match json {
+        true => writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?,
+        false => eprint!("\n{report}"),
+    }
+    Ok(())
+}
+
+fn locate(model: &Path) -> Result<PathBuf> {
+    if model.is_dir() {
+        return Ok(model.to_owned());
+    }
+    if model.exists() {
+        bail!(
+            "{} is a file: name the folder that holds config.json and the weights",
+            model.display()
+        );
+    }
+    progress::download(&model.to_string_lossy())
+}
+
+fn prompt_ids(options: &Options, tokenizer: Option<&Tokenizer>) -> Result<Vec<u32>> {
+    let ids = match options.prompt.as_deref().zip(tokenizer) {
+        Some((message, tokenizer)) if options.chat => tokenizer.encode_chat(message)?,
+        Some((text, tokenizer)) => tokenizer.encode(text)?,
+        None if options.prompt_ids.is_empty() => SYNTHETIC_PROMPT.to_vec(),
+        None => options.prompt_ids.clone(),
+    };
+    ensure!(!ids.is_empty(), "the prompt is empty");
+    Ok(ids)
+}
+
+fn build_runtime(options: &Options, model: &Model, budget: Option<Budget>) -> Result<Runtime> {
+    let builder = Runtime::builder().for_model(model).io_mode(options.io.into());
+    let runtime = budget.into_iter().fold(builder, offramp::Builder::budget).build()?;
+    if let Some(reason) = runtime.budget_reason() {
+        eprintln!("The budget is {}: {reason}.", ByteSize(runtime.budget_bytes()));
+    }
+    Ok(runtime)
+}

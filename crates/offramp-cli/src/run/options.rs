@@ -1,0 +1,95 @@
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
+use offramp::Budget;
+use offramp::transfer::IoMode;
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  offramp run
+  offramp run HuggingFaceTB/SmolLM2-135M-Instruct --budget 25% --prompt \"The capital of France is\"
+  offramp run ./my-model --budget 6GiB --chat --prompt \"Why is the sky blue?\" --tokens 200";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("input").args(["prompt", "prompt_ids"]))]
+pub(crate) struct Options {
+    /// A folder or a Hugging Face name. Without one, a synthetic model is checked against a resident run
+    #[arg(requires = "input")]
+    pub(super) model: Option<PathBuf>,
+    /// Memory for weights: a size such as 6GiB, or a share of the checkpoint such as 25% [default: from free memory]
+    #[arg(long, value_name = "SIZE|N%")]
+    pub(super) budget: Option<Budget>,
+    /// Where to compute
+    #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N]", value_parser = device)]
+    pub(super) device: Device,
+    /// The text to continue
+    #[arg(long, requires = "model", value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) prompt: Option<String>,
+    /// The prompt as token ids, which needs no tokenizer
+    #[arg(long, value_name = "1,2,3", value_delimiter = ',', value_parser = |id: &str| id.trim().parse::<u32>())]
+    pub(super) prompt_ids: Vec<u32>,
+    /// Put the prompt in the model's own chat template
+    #[arg(long, requires = "prompt", conflicts_with = "prompt_ids")]
+    pub(super) chat: bool,
+    /// The most tokens to generate
+    #[arg(long, default_value_t = 64, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub(super) tokens: u32,
+    /// Go on after an end-of-sequence token
+    #[arg(long)]
+    pub(super) ignore_eos: bool,
+    /// Sample at this temperature. Zero takes the likeliest token
+    #[arg(long, default_value_t = 0.0, value_name = "T", value_parser = temperature)]
+    pub(super) temperature: f32,
+    /// Makes sampling repeatable [default: random, and reported]
+    #[arg(long, value_name = "N")]
+    pub(super) seed: Option<u64>,
+    /// Compute threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub(super) threads: Option<u16>,
+    /// The best way of reading the disk to try
+    #[arg(long, value_enum, default_value_t = Io::IoUring)]
+    pub(super) io: Io,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Device {
+    Auto,
+    Cpu,
+    Cuda,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Io {
+    IoUring,
+    Threads,
+    Buffered,
+}
+
+impl From<Io> for IoMode {
+    fn from(io: Io) -> Self {
+        match io {
+            Io::IoUring => Self::IoUring,
+            Io::Threads => Self::Threads,
+            Io::Buffered => Self::Buffered,
+        }
+    }
+}
+
+fn device(text: &str) -> Result<Device, &'static str> {
+    match text.to_lowercase().as_str() {
+        "auto" => Ok(Device::Auto),
+        "cpu" => Ok(Device::Cpu),
+        "cuda" => Ok(Device::Cuda),
+        other if other.strip_prefix("cuda:").is_some_and(|index| index.parse::<u32>().is_ok()) => {
+            Ok(Device::Cuda)
+        }
+        _ => Err("expected auto, cpu, cuda or cuda:N"),
+    }
+}
+
+fn temperature(text: &str) -> Result<f32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..f32::INFINITY).contains(value))
+        .ok_or("expected a number, zero or more")
+}

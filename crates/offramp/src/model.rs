@@ -1,0 +1,95 @@
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use offramp_candle::{Config, Decoder, Footprint, Weights, write_synthetic};
+use offramp_transfer::{Checkpoint, IoMode};
+
+use crate::runtime::Needs;
+use crate::{Builder, Error, ErrorKind, Runtime, scratch};
+
+/// About 100 MB in bfloat16.
+const SYNTHETIC_CONFIG: &str = r#"{
+    "model_type": "llama", "vocab_size": 16384, "hidden_size": 512, "intermediate_size": 1536,
+    "num_hidden_layers": 11, "num_attention_heads": 8, "num_key_value_heads": 4
+}"#;
+
+/// A decoder's configuration and checkpoint on disk, with their headers checked.
+#[derive(Debug)]
+pub struct Model {
+    config: Config,
+    footprint: Footprint,
+    checkpoint: PathBuf,
+    /// Keeps a nameless checkpoint in existence.
+    _file: Option<File>,
+}
+
+impl Model {
+    /// Opens a folder with `config.json` and safetensors weights, single or sharded.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(Config::open(&folder)?, folder.as_ref().to_owned(), None)
+    }
+
+    /// Writes a Llama of about 100 MB with random weights to a temporary folder on disk.
+    ///
+    /// The file has no name, so it vanishes however the process ends.
+    pub fn synthetic(seed: u64) -> Result<Self, Error> {
+        let config = Config::from_json(SYNTHETIC_CONFIG)?;
+        let folder = scratch::disk_folder().unwrap_or_else(std::env::temp_dir);
+        let write = || {
+            let file = tempfile::tempfile_in(&folder)?;
+            write_synthetic(&config, "BF16", seed, &file)?;
+            file.sync_data().map(|()| file)
+        };
+        let failure = |cause| {
+            Error::new(
+                ErrorKind::System,
+                format!("cannot write a checkpoint in {}: {cause}", folder.display()),
+            )
+        };
+        let file = write().map_err(failure)?;
+        Self::new(config, scratch::path_of(&file), Some(file))
+    }
+
+    fn new(config: Config, checkpoint: PathBuf, file: Option<File>) -> Result<Self, Error> {
+        let footprint = config.footprint(&Checkpoint::open(&checkpoint, IoMode::default())?);
+        Ok(Self { config, footprint, checkpoint, _file: file })
+    }
+
+    /// Its shape and stop tokens.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What it needs of a budget.
+    pub fn footprint(&self) -> Footprint {
+        self.footprint
+    }
+}
+
+impl Builder {
+    /// Fits the budget to `model`: a percentage is of its weights, and no more is mapped than it can use.
+    pub fn for_model(mut self, model: &Model) -> Self {
+        let Footprint { weight_bytes, smallest_budget_bytes, resident_budget_bytes, .. } =
+            model.footprint;
+        self.needs = Some(Needs {
+            weight_bytes,
+            smallest_bytes: smallest_budget_bytes,
+            resident_bytes: resident_budget_bytes,
+        });
+        self
+    }
+}
+
+impl Runtime {
+    /// Serves a safetensors file or folder in place, as layers for a model of your own.
+    pub fn open_checkpoint(&self, path: impl AsRef<Path>) -> Result<Weights, Error> {
+        Ok(Weights::new(self, Checkpoint::open(path, self.io_mode())?)?)
+    }
+
+    /// Plans `model`'s passes, loads what stays resident, and returns its decoder.
+    pub fn load(&self, model: &Model) -> Result<Decoder, Error> {
+        let decoder = Decoder::new(&model.config, &self.open_checkpoint(&model.checkpoint)?)?;
+        self.preload();
+        Ok(decoder)
+    }
+}
