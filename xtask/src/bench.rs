@@ -1,0 +1,42 @@
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::Value;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The benchmark
+    #[arg(value_parser = ["weights"])]
+    name: String,
+    /// The benchmark's own options, after `--`
+    #[arg(last = true)]
+    options: Vec<String>,
+}
+
+pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    let output = Command::new(env!("CARGO"))
+        .args(["run", "--quiet", "--release", "--package", "offramp-benches", "--", &options.name])
+        .args(&options.options)
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "the {} benchmark failed", options.name);
+    let Ok(results) = serde_json::from_slice::<Value>(&output.stdout) else {
+        // Its `--help`.
+        print!("{}", String::from_utf8_lossy(&output.stdout));
+        return Ok(());
+    };
+    if json {
+        println!("{results}");
+        return Ok(());
+    }
+    for section in ["figures", "medians", "not_run"] {
+        for (name, value) in results[section].as_object().into_iter().flatten() {
+            match value.as_f64() {
+                Some(number) => println!("{name:<40}{number:>8.2}"),
+                None => println!("{name:<40}not run: {}", value.as_str().unwrap_or_default()),
+            }
+        }
+    }
+    Ok(())
+}
