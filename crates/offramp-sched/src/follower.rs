@@ -44,17 +44,25 @@ impl Follower {
         self.settling.is_some()
     }
 
+    #[inline]
+    pub(crate) fn has_moves(&self) -> bool {
+        self.is_settling() || !self.started.is_empty()
+    }
+
     /// Ends the steps so far, and begins the next.
+    #[inline]
     pub(crate) fn begin_step(&mut self) {
         self.end_step();
         self.steps_begun += 1;
     }
 
+    #[inline]
     pub(crate) fn end_step(&mut self) {
         self.ended[0] = self.steps_begun;
     }
 
     /// Puts the tensors of the step that has begun in their places, once its dependencies have ended.
+    #[inline]
     pub(crate) fn prepare_step(&self, memory: &mut Memory) -> Outcome {
         let (number, count) = (self.steps_begun - 1, self.schedule.lane_len(0));
         let index = (number % count) as usize;
@@ -123,6 +131,7 @@ impl Follower {
         Ok(skipped)
     }
 
+    #[inline]
     fn is_free_to_start(&self, after: &[(usize, u64)], pass: u64) -> bool {
         after.iter().all(|&(lane, count)| {
             let len = self.schedule.lane_len(lane);
@@ -192,7 +201,12 @@ fn reserve(Goal { tensor, tier, offset }: Goal, memory: &mut Memory) -> Outcome 
     }
 }
 
+#[inline]
 fn reach(goal: Goal, memory: &mut Memory) -> Outcome {
+    let entry = memory.entry(goal.tensor);
+    if entry.is_valid_in(goal.tier) && entry.offset_in(goal.tier) == goal.offset {
+        return Ok(Progress::Done);
+    }
     match reserve(goal, memory)? {
         Progress::Done => memory.fill(goal.tensor, goal.tier),
         waiting => Ok(waiting),

@@ -1,4 +1,5 @@
 use std::marker::PhantomData;
+use std::mem;
 use std::pin::Pin;
 use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll};
@@ -98,13 +99,10 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let whole = self.was_panicking || !thread::panicking();
         self.shared.change(|state| {
-            state.count_lease(Some(self.thread), -1);
-            while let Some(loan) = self.loans.pop() {
-                if let Some(pass) = self.pass {
-                    state.passes.release(pass, loan.used);
-                }
-                state.memory.take_back(loan, whole);
+            if let Some(pass) = self.pass {
+                self.loans.iter().for_each(|loan| state.passes.release(pass, loan.used));
             }
+            state.take_back(Some(self.thread), mem::take(&mut self.loans), |_| whole);
         });
     }
 }

@@ -9,15 +9,21 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// Adds a step. Its uses are sorted, so that the order within a lease does not matter.
-    pub(crate) fn push(&mut self, uses: impl IntoIterator<Item = Use>, seconds: f64) {
+    /// Adds a step that leases `uses` while it holds `held`. They are sorted, so that the order
+    /// within a lease does not matter.
+    #[inline]
+    pub(crate) fn push(&mut self, held: &[Use], uses: &[Use], seconds: f64) {
         let start = self.uses.len();
-        for used in uses {
-            if !self.uses[start..].contains(&used) {
-                self.uses.push(used);
+        if let ([], &[only]) = (held, uses) {
+            self.uses.push(only);
+        } else {
+            for &used in held.iter().chain(uses) {
+                if !self.uses[start..].contains(&used) {
+                    self.uses.push(used);
+                }
             }
+            self.uses[start..].sort_unstable();
         }
-        self.uses[start..].sort_unstable();
         self.ends.push(self.uses.len());
         self.seconds.push(seconds);
     }
@@ -28,10 +34,12 @@ impl Order {
         self.seconds.clear();
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
 
+    #[inline]
     pub(crate) fn step(&self, index: usize) -> Option<&[Use]> {
         let start = index.checked_sub(1).map_or(Some(&0), |before| self.ends.get(before))?;
         Some(&self.uses[*start..*self.ends.get(index)?])

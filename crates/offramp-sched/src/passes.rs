@@ -170,6 +170,7 @@ impl Passes {
     }
 
     /// Records `uses` as the next step if `thread` has the open pass, and returns that pass's number.
+    #[inline]
     pub(crate) fn begin_step(
         &mut self,
         thread: ThreadId,
@@ -186,8 +187,8 @@ impl Passes {
         self.add_compute_time(computed);
         // What came before the first step counts toward it.
         let seconds = if index == 0 { computed.as_secs_f64() } else { 0.0 };
-        self.recording.push(self.held.iter().chain(uses).copied(), seconds);
-        self.held.extend(uses);
+        self.recording.push(&self.held, uses, seconds);
+        uses.iter().for_each(|&used| self.held.push(used));
         match &mut self.follower {
             Some(follower) if follower.schedule.order.step(index) == self.recording.step(index) => {
                 follower.begin_step()
@@ -198,6 +199,7 @@ impl Passes {
     }
 
     /// Notes that one use of a step of pass number `pass` is over.
+    #[inline]
     pub(crate) fn release(&mut self, pass: u64, used: Use) {
         if pass == self.count
             && let Some(position) = self.held.iter().position(|&held| held == used)
@@ -235,6 +237,7 @@ impl Passes {
         self.setbacks = self.setbacks.saturating_add(1);
     }
 
+    #[inline]
     fn add_compute_time(&mut self, time: Duration) {
         if let Some(seconds) = self.recording.seconds.last_mut() {
             *seconds += time.as_secs_f64();

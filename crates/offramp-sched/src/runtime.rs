@@ -139,7 +139,7 @@ impl Runtime {
     ) -> Result<(), Error> {
         let mut order = Order::default();
         for (time, uses) in steps {
-            order.push(uses.as_ref().iter().copied(), time.as_secs_f64());
+            order.push(&[], uses.as_ref(), time.as_secs_f64());
         }
         self.0.change(|state| state.passes.set_trace(order, &mut state.memory))
     }

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, TensorId};
 /// Stands for a link's rate until something has crossed it.
 const ASSUMED_BYTES_PER_SECOND: f64 = 2e9;
 /// What a request costs beyond its bytes. It makes the planner keep small tensors resident.
-const ASSUMED_LATENCY_SECONDS: f64 = 50e-6;
+const ASSUMED_LATENCY_SECONDS: f64 = 100e-6;
 /// Each tier keeps about this share out of the plan, for small leases that are not steps.
 const SPARE_SHARE: u64 = 256;
 const SPARE_BYTES: (u64, u64) = (2 * ALIGNMENT, 1 << 20);
@@ -126,6 +126,7 @@ impl Schedule {
             })
     }
 
+    #[inline]
     pub(crate) fn lane_len(&self, lane: usize) -> u64 {
         lane.checked_sub(1).map_or(self.steps.len(), |link| self.links[link].len()) as u64
     }

@@ -6,17 +6,17 @@ use std::thread::ThreadId;
 use std::time::Duration;
 
 use offramp_transfer::Completion;
-use smallvec::SmallVec;
 
+use crate::follower::Follower;
 use crate::memory::{Loan, Memory, Outcome, Progress};
 use crate::passes::Passes;
 use crate::tensor::next_serial;
 use crate::{Error, ErrorKind, Use};
 
-/// A lease on up to this many tensors does not allocate.
-const INLINE_LOANS: usize = 4;
+/// How many idle threads and emptied lists are remembered, so that their next leases allocate nothing.
+const KEPT_FOR_REUSE: usize = 16;
 
-pub(crate) type Loans = SmallVec<[Loan; INLINE_LOANS]>;
+pub(crate) type Loans = Vec<Loan>;
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -27,6 +27,7 @@ pub(crate) struct State {
     answered: Vec<(u64, Result<Loans, Error>)>,
     /// How many leases each thread holds. `None` holds those that a future has yet to collect.
     holders: Vec<(Option<ThreadId>, usize)>,
+    emptied_loans: Vec<Loans>,
     pub(crate) stall: Duration,
     pub(crate) to_wake: Vec<Waker>,
     /// Whether a blocked thread may have something to collect.
@@ -70,7 +71,8 @@ impl State {
             passes,
             waiting: Vec::new(),
             answered: Vec::new(),
-            holders: Vec::with_capacity(16),
+            holders: Vec::new(),
+            emptied_loans: Vec::new(),
             stall: Duration::ZERO,
             to_wake: Vec::new(),
             has_news: false,
@@ -78,6 +80,7 @@ impl State {
     }
 
     /// Lends valid `uses` if that needs no waiting.
+    #[inline]
     pub(crate) fn try_lend(&mut self, caller: Caller, uses: &[Use]) -> Option<Loans> {
         let placed = match (caller, &self.passes.follower) {
             (Caller::Step(_), Some(follower)) => {
@@ -119,25 +122,42 @@ impl State {
         self.waiting.retain(|waiter| waiter.id != id);
         if let Some(Ok(loans)) = self.collect(id) {
             // The caller never saw the bytes, so only an overwrite has lost its contents.
-            self.count_lease(None, -1);
-            for loan in loans {
-                let whole = loan.used.access.reads();
-                self.memory.take_back(loan, whole);
-            }
+            self.take_back(None, loans, |used| used.access.reads());
         }
     }
 
-    pub(crate) fn count_lease(&mut self, holder: Option<ThreadId>, change: isize) {
-        let position =
-            self.holders.iter().position(|(known, _)| *known == holder).unwrap_or_else(|| {
-                self.holders.push((holder, 0));
-                self.holders.len() - 1
-            });
-        let count = &mut self.holders[position].1;
-        *count = count.saturating_add_signed(change);
-        if *count == 0 {
-            self.holders.swap_remove(position);
+    /// Ends a lease. A written tensor that is not `whole` is left without contents.
+    #[inline]
+    pub(crate) fn take_back(
+        &mut self,
+        holder: Option<ThreadId>,
+        mut loans: Loans,
+        whole: impl Fn(Use) -> bool,
+    ) {
+        self.count_lease(holder, -1);
+        while let Some(loan) = loans.pop() {
+            let whole = whole(loan.used);
+            self.memory.take_back(loan, whole);
         }
+        if self.emptied_loans.len() < KEPT_FOR_REUSE {
+            self.emptied_loans.push(loans);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_lease(&mut self, holder: Option<ThreadId>, change: isize) {
+        if let Some((_, count)) = self.holders.iter_mut().find(|(known, _)| *known == holder) {
+            *count = count.saturating_add_signed(change);
+            return;
+        }
+        if self.holders.len() >= KEPT_FOR_REUSE {
+            self.holders.retain(|&(_, count)| count > 0);
+        }
+        self.holders.push((holder, 1));
+    }
+
+    fn holders(&self) -> impl Iterator<Item = Option<ThreadId>> {
+        self.holders.iter().filter(|(_, count)| *count > 0).map(|&(holder, _)| holder)
     }
 
     pub(crate) fn complete(&mut self, tensor: usize, completion: Completion) {
@@ -154,14 +174,25 @@ impl State {
     }
 
     /// Does everything that the latest event has made possible.
+    #[inline]
     pub(crate) fn pump(&mut self) {
+        if !self.waiting.is_empty()
+            || self.passes.follower.as_ref().is_some_and(Follower::has_moves)
+        {
+            self.serve_all();
+        }
+        self.memory.crowded.clear();
+        self.memory.awaited.clear();
+    }
+
+    fn serve_all(&mut self) {
         loop {
             self.memory.crowded.clear();
             if let Some(follower) = &mut self.passes.follower {
                 follower.retire(&self.memory);
             }
             if !(self.serve_waiters() || self.serve_plan() || self.break_standstill()) {
-                return self.memory.awaited.clear();
+                return;
             }
         }
     }
@@ -259,9 +290,8 @@ impl State {
                 .rposition(|waiter| holder.is_some() && waiter.caller.thread() == holder)
         };
         let blocked = self
-            .holders
-            .iter()
-            .try_fold(None, |youngest, &(holder, _)| Some(youngest.max(Some(waiting_as(holder)?))));
+            .holders()
+            .try_fold(None, |youngest, holder| Some(youngest.max(Some(waiting_as(holder)?))));
         let (position, kind, message) = match blocked {
             None => return false,
             Some(Some(position)) => (position, ErrorKind::Deadlock, DEADLOCK),
@@ -272,22 +302,24 @@ impl State {
     }
 
     /// Whether `uses` conflict with a lease, or with one of the `older` waiters.
+    #[inline]
     fn must_yield(&self, caller: Caller, uses: &[Use], older: usize) -> bool {
         let conflicts = |waiter: &Waiter| {
             waiter.uses.iter().any(|theirs| uses.iter().any(|ours| ours.conflicts_with(theirs)))
         };
         // A holder may pass, because the older waiter could be waiting for that holder.
-        let holds_leases = || {
-            caller.thread().is_some()
-                && self.holders.iter().any(|(holder, _)| *holder == caller.thread())
-        };
+        let holds_leases =
+            || caller.thread().is_some() && self.holders().any(|holder| holder == caller.thread());
         self.memory.conflicts_with_a_lease(uses)
             || self.waiting[..older].iter().any(conflicts) && !holds_leases()
     }
 
+    #[inline]
     fn lend(&mut self, caller: Caller, uses: &[Use]) -> Loans {
         self.count_lease(caller.thread(), 1);
-        uses.iter().map(|&used| self.memory.lend(used)).collect()
+        let mut loans = self.emptied_loans.pop().unwrap_or_default();
+        uses.iter().for_each(|&used| loans.push(self.memory.lend(used)));
+        loans
     }
 
     fn answer(&mut self, position: usize, answer: Result<Loans, Error>) {

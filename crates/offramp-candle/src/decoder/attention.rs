@@ -50,19 +50,9 @@ pub(super) fn attend(
             Rows { element: Element::F32, bytes: bytemuck::cast_slice(queries), columns: size };
         kernel::product(queries, &head.keys[..visible * size], scores);
         for (scores, output) in zip(scores.chunks_mut(visible), outputs.chunks_mut(size)) {
-            softmax(scores, (size as f32).sqrt().recip());
+            kernel::softmax(scores, (size as f32).sqrt().recip());
             kernel::weighted_sum(scores, &head.values, output);
         }
     });
     output
-}
-
-fn softmax(scores: &mut [f32], scale: f32) {
-    let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let mut total = 0.0;
-    for score in &mut *scores {
-        *score = ((*score - highest) * scale).exp();
-        total += *score;
-    }
-    scores.iter_mut().for_each(|score| *score /= total);
 }

@@ -20,7 +20,7 @@ pub use sampler::Sampler;
 pub use synthetic::write_synthetic;
 
 use crate::matrix::Matrix;
-use crate::{Embedding, Error, ErrorKind, Linear, Weights};
+use crate::{Embedding, Error, ErrorKind, Linear, Weights, kernel};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
@@ -144,12 +144,8 @@ impl Decoder {
     fn mlp(&self, layer: &Layer<Arc<Matrix>>, hidden: &[f32]) -> Result<Vec<f32>, Error> {
         let input = self.normalize(&layer.mlp_norm, hidden)?;
         let (mut gates, values) = (layer.gate.apply(&input)?, layer.up.apply(&input)?);
-        gates.par_chunks_mut(TASK_ELEMENTS).zip(values.par_chunks(TASK_ELEMENTS)).for_each(
-            |(gates, values)| {
-                zip(gates, values)
-                    .for_each(|(gate, value)| *gate = *gate / (1.0 + (-*gate).exp()) * value);
-            },
-        );
+        let tasks = gates.par_chunks_mut(TASK_ELEMENTS).zip(values.par_chunks(TASK_ELEMENTS));
+        tasks.for_each(|(gates, values)| kernel::swiglu(gates, values));
         layer.down.apply(&gates)
     }
 

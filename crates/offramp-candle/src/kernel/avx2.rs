@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{LANES, Rows, Simd, product_with, weighted_sum_inline};
+use super::{LANES, Simd};
 use crate::element::Element;
 
 /// Invariant: a value exists only if the processor has AVX2, FMA and F16C.
@@ -15,22 +15,14 @@ impl Avx2 {
         present.then_some(Self(()))
     }
 
-    pub(super) fn product(self, rows: Rows, inputs: &[f32], output: &mut [f32]) {
+    /// Runs `work`, with whatever is inlined into it compiled for these features.
+    pub(super) fn run(self, work: impl FnOnce()) {
         #[target_feature(enable = "avx2,fma,f16c")]
-        fn compiled(simd: Avx2, rows: Rows, inputs: &[f32], output: &mut [f32]) {
-            product_with(simd, rows, inputs, output);
+        fn compiled(work: impl FnOnce()) {
+            work();
         }
         // SAFETY: `self` proves the features.
-        unsafe { compiled(self, rows, inputs, output) }
-    }
-
-    pub(super) fn weighted_sum(self, weights: &[f32], values: &[f32], output: &mut [f32]) {
-        #[target_feature(enable = "avx2")]
-        fn compiled(weights: &[f32], values: &[f32], output: &mut [f32]) {
-            weighted_sum_inline(weights, values, output);
-        }
-        // SAFETY: `self` proves the feature.
-        unsafe { compiled(weights, values, output) }
+        unsafe { compiled(work) }
     }
 }
 

@@ -5,9 +5,12 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+mod elementwise;
 mod portable;
 
 use std::iter::zip;
+
+pub(crate) use elementwise::{softmax, swiglu, weighted_sum};
 
 use crate::element::Element;
 
@@ -25,18 +28,22 @@ pub(crate) struct Rows<'a> {
 pub(crate) fn product(rows: Rows, inputs: &[f32], output: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = avx2::Avx2::detect() {
-        return simd.product(rows, inputs, output);
+        return simd.run(
+            #[inline(always)]
+            || product_with(simd, rows, inputs, output),
+        );
     }
     product_with(portable::Portable, rows, inputs, output);
 }
 
-/// Sets `output` to the sum of the rows of `values`, each times its weight.
-pub(crate) fn weighted_sum(weights: &[f32], values: &[f32], output: &mut [f32]) {
+/// Runs `work`, which must be inlined, compiled for the widest vectors that the processor has.
+#[inline(always)]
+fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = avx2::Avx2::detect() {
-        return simd.weighted_sum(weights, values, output);
+        return simd.run(work);
     }
-    weighted_sum_inline(weights, values, output);
+    work();
 }
 
 trait Simd: Copy {
@@ -95,11 +102,8 @@ fn strip<const BYTES: usize, const ROWS: usize, const TOKENS: usize>(
     }
 }
 
+/// Plain indexed loops are what keeps the sums in registers.
 #[inline(always)]
-#[expect(
-    clippy::needless_range_loop,
-    reason = "plain indices are what keeps the sums in registers"
-)]
 fn tile<S: Simd, const BYTES: usize, const ROWS: usize, const TOKENS: usize>(
     simd: S,
     element: Element,
@@ -158,26 +162,6 @@ fn add_tails(element: Element, weights: &[&[u8]], inputs: &[&[f32]], totals: &mu
     }
 }
 
-#[inline(always)]
-fn weighted_sum_inline(weights: &[f32], values: &[f32], output: &mut [f32]) {
-    const WIDTH: usize = 4 * LANES;
-    let columns = output.len();
-    let (groups, tail) = output.as_chunks_mut::<WIDTH>();
-    for (index, group) in groups.iter_mut().enumerate() {
-        let mut sums = [0.0; WIDTH];
-        for (weight, row) in zip(weights, values.chunks_exact(columns)) {
-            zip(&mut sums, &row[index * WIDTH..][..WIDTH])
-                .for_each(|(sum, value)| *sum += weight * value);
-        }
-        *group = sums;
-    }
-    for (column, sum) in zip(columns - tail.len().., tail) {
-        *sum = zip(weights, values.chunks_exact(columns))
-            .map(|(weight, row)| weight * row[column])
-            .sum();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,21 +201,6 @@ mod tests {
                     );
                 }
             }
-        }
-    }
-
-    #[test]
-    fn weighted_sums_cover_whole_groups_and_tails() {
-        for columns in [1, 12, 32, 80] {
-            let values: Vec<_> = (0..3 * columns).map(|index| index as f32).collect();
-            let mut output = vec![f32::NAN; columns];
-            weighted_sum(&[1.0, 0.0, 2.0], &values, &mut output);
-            assert!(
-                output
-                    .iter()
-                    .enumerate()
-                    .all(|(column, &sum)| sum == (3 * column + 4 * columns) as f32)
-            );
         }
     }
 }

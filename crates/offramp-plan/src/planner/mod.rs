@@ -34,7 +34,7 @@ const WORTHWHILE_GAIN: f64 = 0.01;
 impl CyclicPlanner {
     /// A planner whose pools have room for at least `bytes` of moves beyond the largest step.
     ///
-    /// The simulator knows no jitter, and this is what absorbs it. The default is 8 MiB.
+    /// The simulator knows no jitter, and this is what absorbs it. The default is 4 MiB.
     pub fn with_lookahead(bytes: u64) -> Self {
         Self { lookahead_bytes: bytes }
     }
@@ -42,7 +42,7 @@ impl CyclicPlanner {
 
 impl Default for CyclicPlanner {
     fn default() -> Self {
-        Self::with_lookahead(8 << 20)
+        Self::with_lookahead(4 << 20)
     }
 }
 
@@ -89,8 +89,8 @@ struct Pool {
 impl Pool {
     /// The pool for a tier of `room` bytes that needs `working_bytes` at its busiest.
     fn bytes(self, working_bytes: u64, largest_use: u64, room: u64) -> u64 {
-        // Two large uses must fit at once, or nothing overlaps.
-        let lookahead = self.lookahead_bytes.min(room / 2).max(largest_use);
+        // With less than two moves ahead, a link idles between them. With less than one, nothing overlaps.
+        let lookahead = self.lookahead_bytes.max(2 * largest_use).min(room / 2).max(largest_use);
         working_bytes.saturating_add(lookahead.saturating_mul(self.growth)).min(room)
     }
 }

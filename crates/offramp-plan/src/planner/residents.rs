@@ -22,6 +22,9 @@ struct Candidate {
 /// Uses closer together than this share of the pass are taken to share one load.
 const NEARBY: f64 = 0.05;
 
+/// Savings within this factor of each other count as equal.
+const WORTH_STEP: f64 = 1.2;
+
 /// The residents for a tier with `room` bytes.
 ///
 /// `setup_bytes` gives the latency of a tensor's link in bytes not carried, or `None` if this tier
@@ -82,7 +85,7 @@ fn candidates(
             candidate.last_time = time;
             candidate.written |= used.access.writes();
             let moves = f64::from(candidate.loads + u32::from(candidate.written));
-            candidate.worth = (moves * (1.0 + setup / bytes as f64)).log2() as u32;
+            candidate.worth = (moves * (1.0 + setup / bytes as f64)).log(WORTH_STEP) as u32;
         }
     }
     found

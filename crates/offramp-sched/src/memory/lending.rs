@@ -34,6 +34,7 @@ impl Memory {
         }
     }
 
+    #[inline]
     pub(crate) fn conflicts_with_a_lease(&self, uses: &[Use]) -> bool {
         uses.iter().any(|used| {
             let entry = &self.entries[used.tensor.index];
@@ -41,6 +42,7 @@ impl Memory {
         })
     }
 
+    #[inline]
     pub(crate) fn can_lend(&self, uses: &[Use]) -> bool {
         uses.iter().all(|used| {
             let entry = &self.entries[used.tensor.index];
@@ -52,6 +54,7 @@ impl Memory {
     }
 
     /// Lends one tensor of a request that [`can_lend`](Self::can_lend) has passed.
+    #[inline]
     pub(crate) fn lend(&mut self, used: Use) -> Loan {
         let index = used.tensor.index;
         self.clock += 1;
@@ -75,6 +78,7 @@ impl Memory {
     }
 
     /// Takes a loan back. A write that is not `whole` leaves the tensor without contents.
+    #[inline]
     pub(crate) fn take_back(&mut self, loan: Loan, whole: bool) {
         let entry = &mut self.entries[loan.used.tensor.index];
         if !loan.used.access.writes() {

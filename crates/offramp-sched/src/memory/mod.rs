@@ -263,12 +263,14 @@ impl Memory {
         entry.leaving.take_if(|leaving| *leaving == tier);
     }
 
+    #[inline]
     fn lookup(&self, id: TensorId) -> Result<&Entry, Error> {
         let entry = self.entries.get(id.index).filter(|entry| entry.serial == id.serial);
         entry.ok_or_else(|| Error::invalid("the tensor was removed, or belongs to another runtime"))
     }
 
     /// Refuses a request that no amount of waiting would satisfy.
+    #[inline]
     pub(crate) fn validate(&self, uses: &[Use]) -> Result<(), Error> {
         let mut needed = 0;
         for (position, used) in uses.iter().enumerate() {

@@ -10,8 +10,9 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::request::{Part, Request};
 use crate::Error;
 
-/// Enough to keep a drive busy while the next request is handed to it.
-const MOST_BYTES_IN_FLIGHT: u64 = 8 << 20;
+/// Enough to keep a drive busy while the next request is handed to it. More would only delay an
+/// urgent job, which cannot pass what the kernel already has.
+const MOST_BYTES_IN_FLIGHT: u64 = 3 << 20;
 pub(super) const MOST_REQUESTS_IN_FLIGHT: usize = 64;
 
 #[derive(Debug)]

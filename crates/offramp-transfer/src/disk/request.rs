@@ -12,7 +12,7 @@ use super::store::{FileStore, OpenFile};
 use crate::{ALIGNMENT, Error, ErrorKind, Extent, HostStore, Job};
 
 /// Larger requests gain nothing, and delay the first job in them.
-const MOST_MERGED_BYTES: u64 = 4 << 20;
+const MOST_MERGED_BYTES: u64 = 2 << 20;
 /// The kernel's `IOV_MAX`.
 const MOST_PARTS: usize = 1024;
 /// How far down the queue to look for a neighbour.
