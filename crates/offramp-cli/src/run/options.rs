@@ -47,8 +47,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub(super) threads: Option<u16>,
     /// The best way of reading the disk to try
-    #[arg(long, value_enum, default_value_t = Io::IoUring)]
-    pub(super) io: Io,
+    #[arg(long, value_enum, default_value_t = DiskMode::IoUring)]
+    pub(super) io: DiskMode,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,18 +59,18 @@ pub(super) enum Device {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Io {
+pub(super) enum DiskMode {
     IoUring,
     Threads,
     Buffered,
 }
 
-impl From<Io> for IoMode {
-    fn from(io: Io) -> Self {
+impl From<DiskMode> for IoMode {
+    fn from(io: DiskMode) -> Self {
         match io {
-            Io::IoUring => Self::IoUring,
-            Io::Threads => Self::Threads,
-            Io::Buffered => Self::Buffered,
+            DiskMode::IoUring => Self::IoUring,
+            DiskMode::Threads => Self::Threads,
+            DiskMode::Buffered => Self::Buffered,
         }
     }
 }
