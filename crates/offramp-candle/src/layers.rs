@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use crate::kernel::{self, Rows};
 use crate::matrix::Matrix;
+use crate::share::share_out;
 use crate::{Error, ErrorKind};
 
 /// One thread's share at a time: it stays in the second-level cache, and is worth a hand-over.
@@ -15,7 +16,7 @@ const TASK_ROW_MULTIPLE: usize = 12;
 
 /// `x W^T + b` with offloaded weights, on the CPU, for inference: no gradient flows through it.
 ///
-/// It runs on the current rayon pool, and is fastest when called from inside that pool.
+/// It runs on the calling thread, with help from the current rayon pool.
 #[derive(Clone, Debug)]
 pub struct Linear {
     pub(crate) weight: Arc<Matrix>,
@@ -35,9 +36,9 @@ impl Linear {
         let task_rows = (TASK_BYTES / row_bytes).max(1).next_multiple_of(TASK_ROW_MULTIPLE);
         self.weight.for_each_block(|range, rows| {
             let outputs =
-                by_row[range.start * tokens..range.end * tokens].par_chunks_mut(task_rows * tokens);
-            let tasks = rows.bytes.par_chunks(task_rows * row_bytes).zip(outputs);
-            tasks.for_each(|(bytes, output)| {
+                by_row[range.start * tokens..range.end * tokens].chunks_mut(task_rows * tokens);
+            let tasks = zip(rows.bytes.chunks(task_rows * row_bytes), outputs);
+            share_out(tasks, |(bytes, output)| {
                 kernel::product(Rows { bytes, ..rows }, inputs, output)
             });
         })?;
@@ -78,6 +79,9 @@ impl Module for Linear {
                 input.dims()
             );
         }
+        if !input.dtype().is_float() {
+            bail!("{} takes floating-point input, not {:?}", self.weight.name, input.dtype());
+        }
         shape.push(self.weight.layout.rows);
         let output = self.apply(&input.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)?;
         Tensor::from_vec(output, shape, input.device())?.to_dtype(input.dtype())
@@ -106,6 +110,9 @@ impl Embedding {
 
 impl Module for Embedding {
     fn forward(&self, ids: &Tensor) -> candle_core::Result<Tensor> {
+        if !ids.dtype().is_int() {
+            bail!("token ids must be integers, not {:?}", ids.dtype());
+        }
         let mut narrow = Vec::with_capacity(ids.elem_count());
         for id in ids.to_dtype(DType::I64)?.flatten_all()?.to_vec1::<i64>()? {
             let Ok(id) = u32::try_from(id) else { bail!("token id {id} is out of range") };

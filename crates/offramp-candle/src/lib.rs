@@ -32,6 +32,7 @@ mod error;
 mod kernel;
 mod layers;
 mod matrix;
+mod share;
 mod weights;
 
 pub use blocks::Footprint;

@@ -90,6 +90,10 @@ impl Weights {
         self.tensors.contains_key(name)
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub(crate) fn runtime(&self) -> Option<&Runtime> {
         match &self.backing {
             Backing::Runtime { runtime, .. } => Some(runtime),

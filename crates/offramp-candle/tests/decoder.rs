@@ -202,6 +202,12 @@ fn a_failure_leaves_the_context_as_it_was() {
     let logits = decoder.forward(&PROMPT[5..], &mut context).unwrap();
     assert!(logits.into_iter().map(f32::to_bits).eq(logit_bits(&decoder, &PROMPT, 11)));
 
+    let mut bytes = fs::read(&model.file).unwrap();
+    bytes.last_chunk_mut::<2>().unwrap().fill(0xFF);
+    fs::write(&model.file, bytes).unwrap();
+    let error = model.in_memory().forward(&PROMPT, &mut context).unwrap_err();
+    assert!(error.to_string().contains("not finite"), "{error}");
+
     File::create(&model.file).unwrap();
     let error = decoder.forward(&PROMPT, &mut context).unwrap_err();
     assert!(
@@ -227,6 +233,9 @@ fn a_model_that_cannot_run_is_refused_with_its_cause() {
         (json!({"rope_scaling": {"type": "yarn"}}), ErrorKind::Unsupported, "\"yarn\""),
         (json!({"use_sliding_window": true}), ErrorKind::Unsupported, "sliding-window"),
         (json!({"quantization_config": {}}), ErrorKind::Unsupported, "quantized"),
+        (json!({"partial_rotary_factor": 0.5}), ErrorKind::Unsupported, "partial_rotary_factor"),
+        (json!({"rms_norm_eps": -1}), ErrorKind::BadModel, "negative"),
+        (json!({"num_hidden_layers": 2}), ErrorKind::BadModel, "only 2 layers"),
         (json!({"num_attention_heads": 0}), ErrorKind::BadModel, "nonzero"),
         (json!({"num_key_value_heads": 4}), ErrorKind::BadModel, "must divide"),
         (

@@ -7,6 +7,7 @@ use candle_nn::VarBuilder;
 use offramp_candle::{ErrorKind, Weights};
 use offramp_sched::Runtime;
 use offramp_transfer::{Checkpoint, HostStore, IoMode};
+use rayon::prelude::*;
 
 fn seeded(shape: &[usize], dtype: DType) -> Tensor {
     let mut rng = fastrand::Rng::with_seed(shape[0] as u64);
@@ -63,8 +64,28 @@ fn wrong_names_types_and_inputs_are_errors() -> Result<()> {
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("U8"), "{error}");
     assert!(weights.linear("up")?.forward(&seeded(&[4, 50], DType::F32)).is_err());
     assert_eq!(weights.linear("up")?.forward(&seeded(&[0, 100], DType::F32))?.dims(), [0, 501]);
+    assert!(weights.linear("up")?.forward(&seeded(&[4, 100], DType::U8)).is_err());
+    assert!(weights.embedding("words")?.forward(&Tensor::new(&[1.7f32], &Device::Cpu)?).is_err());
     for id in [-1i64, 1000, 1 << 32] {
         assert!(weights.embedding("words")?.forward(&Tensor::new(&[id], &Device::Cpu)?).is_err());
     }
     Ok(())
+}
+
+#[test]
+fn plain_threads_and_pool_threads_can_share_a_full_budget() {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    seeded(&[4096, 512], DType::BF16).save_safetensors("up.weight", &file).unwrap();
+    let runtime = Runtime::builder(HostStore::new(2 << 20).unwrap()).build();
+    let weights =
+        Weights::new(&runtime, Checkpoint::open(&file, IoMode::default()).unwrap()).unwrap();
+    let (up, input) = (weights.linear("up").unwrap(), seeded(&[1, 512], DType::F32));
+    let forward = || up.forward(&input).unwrap().to_vec2::<f32>().unwrap();
+    let wanted = forward();
+    std::thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| (0..5).for_each(|_| assert_eq!(forward(), wanted)));
+        }
+        (0..40).into_par_iter().for_each(|_| assert_eq!(forward(), wanted));
+    });
 }

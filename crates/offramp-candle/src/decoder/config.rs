@@ -52,6 +52,7 @@ struct Fields {
     hidden_act: Option<String>,
     rms_norm_eps: Option<f32>,
     rope_theta: Option<f32>,
+    partial_rotary_factor: Option<f32>,
     rope_scaling: Option<RopeOptions>,
     rope_parameters: Option<RopeOptions>,
     tie_word_embeddings: Option<bool>,
@@ -121,6 +122,17 @@ impl Config {
                 "quantized weights are not supported, only F32, F16 and BF16".into(),
             );
         }
+        let rope = fields.rope_scaling.or(fields.rope_parameters).unwrap_or_default();
+        if fields
+            .partial_rotary_factor
+            .or(rope.partial_rotary_factor)
+            .is_some_and(|share| share != 1.0)
+        {
+            return unsupported("a partial_rotary_factor other than 1 is not supported".into());
+        }
+        if fields.rms_norm_eps.is_some_and(|epsilon| epsilon < 0.0) {
+            return Err(Error::new(ErrorKind::BadModel, "rms_norm_eps is negative"));
+        }
         let size = |size: NonZeroU32| size.get() as usize;
         let (hidden, heads) = (size(fields.hidden_size), size(fields.num_attention_heads));
         let kv_heads = fields.num_key_value_heads.map_or(heads, size);
@@ -143,10 +155,7 @@ impl Config {
             kv_heads,
             head_size,
             norm_epsilon: fields.rms_norm_eps.unwrap_or(1e-6),
-            rope: Rope::new(
-                fields.rope_theta,
-                fields.rope_scaling.or(fields.rope_parameters).unwrap_or_default(),
-            )?,
+            rope: Rope::new(fields.rope_theta, rope)?,
             tied: fields.tie_word_embeddings == Some(true),
             qkv_bias: attention_bias || family == "qwen2",
             output_bias: attention_bias,

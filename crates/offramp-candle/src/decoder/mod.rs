@@ -8,6 +8,7 @@ mod sampler;
 mod synthetic;
 
 use std::iter::zip;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,7 @@ pub struct Decoder {
     config: Config,
     model: Model<Arc<Matrix>>,
     runtime: Option<Runtime>,
+    path: PathBuf,
 }
 
 /// One sequence's keys and values so far, for one [`Decoder`]. They are outside the budget.
@@ -60,6 +62,14 @@ impl Decoder {
             order.push(matrix.clone());
             Ok::<_, Error>(matrix)
         })?;
+        let surplus = format!("model.layers.{}.input_layernorm.weight", config.layers);
+        if weights.contains(&surplus) {
+            let cause = format!(
+                "it has {surplus:?}, and the configuration says that there are only {} layers",
+                config.layers
+            );
+            return Err(Error::in_file(ErrorKind::BadModel, weights.path(), cause));
+        }
         // Lookups are not steps, so the embedding is one only as a tied head.
         let embedding = order.remove(0);
         order.extend(config.tied.then_some(embedding));
@@ -71,7 +81,12 @@ impl Decoder {
                     .map(|id| (Duration::ZERO, [id.read()])),
             )?;
         }
-        Ok(Self { config: config.clone(), model, runtime: weights.runtime().cloned() })
+        Ok(Self {
+            config: config.clone(),
+            model,
+            runtime: weights.runtime().cloned(),
+            path: weights.path().into(),
+        })
     }
 
     /// Appends `tokens` to `context`, and returns the logits for the token after them.
@@ -90,7 +105,7 @@ impl Decoder {
         }
         context.heads.resize_with(layers * kv_heads, HeadCache::default);
         let before = context.tokens;
-        // On a pool thread, each product is shared out without waking the caller in between.
+        // On a pool thread, no parallel loop has to put the caller to sleep.
         let logits = rayon::scope(|_| {
             tokens
                 .chunks(MOST_TOKENS_PER_PASS)
@@ -119,7 +134,16 @@ impl Decoder {
         }
         context.tokens += tokens.len();
         let last = self.normalize(norm, &hidden[hidden.len() - self.config.hidden..])?;
-        Linear { weight: head.as_ref().unwrap_or(embedding).clone(), bias: None }.apply(&last)
+        let logits = Linear { weight: head.as_ref().unwrap_or(embedding).clone(), bias: None }
+            .apply(&last)?;
+        if logits.iter().any(|logit| !logit.is_finite()) {
+            return Err(Error::in_file(
+                ErrorKind::BadModel,
+                &self.path,
+                "the logits are not finite, so the weights are damaged",
+            ));
+        }
+        Ok(logits)
     }
 
     fn attention(

@@ -14,6 +14,7 @@ pub(super) struct RopeOptions {
     rope_type: Option<String>,
     r#type: Option<String>,
     rope_theta: Option<f32>,
+    pub(super) partial_rotary_factor: Option<f32>,
     factor: Option<f32>,
     low_freq_factor: Option<f32>,
     high_freq_factor: Option<f32>,

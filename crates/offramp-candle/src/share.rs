@@ -1,0 +1,47 @@
+//! Parallel work for a thread that holds a lease.
+//!
+//! rayon's own loops would make that thread wait for the pool, whose threads may in turn be waiting
+//! for its lease to end. Here it works through the tasks itself, and waits only for helpers that
+//! have already begun.
+
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+/// The work on offer. A helper holds the read lock for as long as it uses it.
+type Offer = RwLock<Option<&'static (dyn Fn() + Sync)>>;
+
+struct Withdraw(Arc<Offer>);
+
+impl Drop for Withdraw {
+    fn drop(&mut self) {
+        *self.0.write() = None;
+    }
+}
+
+/// Calls `work` on every task, with help from whichever threads of the current rayon pool are free.
+pub(crate) fn share_out<T>(
+    tasks: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(T) + Sync,
+) {
+    let helpers = tasks.len().min(rayon::current_num_threads()).saturating_sub(1);
+    let tasks = Mutex::new(tasks);
+    let drain = || std::iter::from_fn(|| tasks.lock().next()).for_each(&work);
+    // SAFETY: helpers reach `drain` only under the offer's read lock, and `offer` clears it under
+    // the write lock before `drain` goes out of scope, on a panic too.
+    let erased =
+        unsafe { mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&drain) };
+    let offer = Withdraw(Arc::new(RwLock::new(Some(erased))));
+    for _ in 0..helpers {
+        let offer = offer.0.clone();
+        rayon::spawn(move || {
+            if let Some(offered) = offer.try_read()
+                && let Some(drain) = *offered
+            {
+                drain();
+            }
+        });
+    }
+    drain();
+}
