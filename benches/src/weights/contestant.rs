@@ -15,8 +15,9 @@ use offramp::transfer::{Checkpoint, IoMode};
 use offramp::{Model, Runtime};
 use serde::{Deserialize, Serialize};
 
-use super::{PROMPT, checkpoint_files, median};
+use super::{PROMPT, checkpoint_files};
 use crate::cgroup;
+use crate::samples::median;
 
 const PREFILL_TOKENS: u32 = 512;
 

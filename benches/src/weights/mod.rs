@@ -19,13 +19,13 @@ use serde_json::{Value, json};
 
 use crate::cgroup::Cap;
 use crate::python;
+use crate::samples::{Figure, Samples};
 
 const PROMPT: [u32; 10] = [6403, 1980, 253, 655, 28, 281, 253, 1165, 6560, 28];
 /// What the cap allows beyond a quarter of the weights, for the program and its KV cache.
 const CAP_MARGIN_BYTES: u64 = 32 << 20;
 
-/// Each figure, and the two medians that it divides.
-const FIGURES: [(&str, &str, &str); 4] = [
+const FIGURES: [Figure; 4] = [
     ("vs_accelerate", "decode 25%", "decode accelerate"),
     ("vs_mmap", "decode 25% capped", "decode mmap capped"),
     ("resident_vs_candle", "decode 100%", "decode candle"),
@@ -70,7 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<Value> {
         contestant.command.env("OMP_NUM_THREADS", threads.to_string()).stderr(Stdio::inherit());
     }
 
-    let (mut samples, mut first_tokens) = (BTreeMap::<String, Vec<f64>>::new(), None);
+    let (mut samples, mut first_tokens) = (Samples::default(), None);
     for round in 1..=options.rounds.get() {
         for Contestant { name, command, starts_cold } in &mut contestants {
             if *starts_cold {
@@ -84,20 +84,15 @@ pub(crate) fn run(options: &Options) -> Result<Value> {
                 *first_tokens.get_or_insert(timing.tokens.clone()) == timing.tokens,
                 "{name} generated other tokens"
             );
-            samples.entry(format!("decode {name}")).or_default().push(timing.tokens_per_second);
+            samples.add(format!("decode {name}"), timing.tokens_per_second);
             if let Some(rate) = timing.prefill_tokens_per_second {
-                samples.entry(format!("prefill {name}")).or_default().push(rate);
+                samples.add(format!("prefill {name}"), rate);
             }
         }
     }
-    let medians: BTreeMap<_, _> =
-        samples.into_iter().map(|(name, rates)| (name, median(rates))).collect();
-    let figures = FIGURES.iter().filter_map(|&(name, ours, theirs)| {
-        Some((name, medians.get(ours)? / medians.get(theirs)?))
-    });
-    Ok(
-        json!({"figures": BTreeMap::from_iter(figures), "medians": medians, "not_run": not_run, "threads": threads}),
-    )
+    let mut results = samples.results(&FIGURES);
+    (results["not_run"], results["threads"]) = (json!(not_run), json!(threads));
+    Ok(results)
 }
 
 /// The contestants that can run here, and why any figure cannot be had.
@@ -154,9 +149,4 @@ fn evict(folder: &Path) -> Result<()> {
         file.sync_all()?;
         Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
     })
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

@@ -36,7 +36,7 @@ impl Footprint {
             // The rows' alignments repeat after at most a page's worth of rows.
             let rows = 0..layout.rows.min(ALIGNMENT as usize);
             smallest = rows.map(|row| layout.cost(row..row + 1)).fold(smallest, u64::max);
-            resident += layout.blocks(limit).map(|rows| layout.cost(rows)).sum::<u64>();
+            resident += layout.padded_bytes(limit);
         }
         let whole_pages = |bytes: u64| bytes.next_multiple_of(offramp_mr::page_bytes());
         Self {
@@ -44,6 +44,12 @@ impl Footprint {
             smallest_budget_bytes: whole_pages(smallest),
             resident_budget_bytes: whole_pages(resident),
         }
+    }
+
+    /// What all of `checkpoint` occupies in another tier when it is split for this budget.
+    pub fn padded_bytes(checkpoint: &Checkpoint, budget_bytes: u64) -> u64 {
+        let limit = block_limit(checkpoint, budget_bytes);
+        checkpoint.tensors().values().map(|tensor| RowLayout::of(tensor).padded_bytes(limit)).sum()
     }
 
     /// Refuses a budget below the smallest that works.
@@ -101,6 +107,10 @@ impl RowLayout {
     pub(crate) fn cost(&self, rows: Range<usize>) -> u64 {
         let window = aligned_window(self.bytes(rows));
         window.end - window.start
+    }
+
+    fn padded_bytes(self, limit: u64) -> u64 {
+        self.blocks(limit).map(|rows| self.cost(rows)).sum()
     }
 
     /// Runs of rows that each cost at most `limit`, or are a single row.

@@ -1,7 +1,16 @@
 //! The `offramp` command. It parses, calls and prints.
 #![forbid(unsafe_code)]
 
+/// `eprintln!`, without the panic when standard error is closed or full.
+macro_rules! note {
+    ($($message:tt)+) => {
+        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($message)+)))
+    };
+}
+
 mod run;
+mod serve;
+mod token;
 
 use std::io;
 use std::process::ExitCode;
@@ -24,12 +33,15 @@ enum Command {
     /// Generate text with a model that streams from disk
     #[command(after_help = run::EXAMPLES)]
     Run(run::Options),
+    /// Lend this machine's memory over RDMA. The traffic is not encrypted
+    Serve(serve::Options),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         Command::Run(options) => run::run(&options, cli.json),
+        Command::Serve(options) => serve::run(&options, cli.json),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -42,7 +54,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            note!("error: {error:#}");
             ExitCode::FAILURE
         }
     }

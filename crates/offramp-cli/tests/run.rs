@@ -61,6 +61,7 @@ fn every_budget_and_io_mode_gives_the_same_tokens_and_a_full_report() {
             "/predicted_seconds_per_token",
             "/stall_seconds",
             "/stats/transfers_to_cpu",
+            "/stats/total_cpu_memory_bytes",
         ] {
             assert!(report.pointer(field).unwrap().as_f64().unwrap() > 0.0, "{field}");
         }
@@ -141,6 +142,7 @@ fn a_bad_file_is_named_with_its_cause() {
         ("config.json", r#"{"model_type": "llama"}"#, "vocab_size"),
         ("config.json", &" ".repeat(2 << 20), "limit"),
         ("tokenizer.json", "{", "EOF"),
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ] {
         let model = tiny_model();
         fs::write(model.path().join(file), contents).unwrap();

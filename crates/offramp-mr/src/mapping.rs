@@ -2,26 +2,29 @@ use std::io;
 use std::ptr::{self, NonNull};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Pid, getpid};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// The size of an ordinary page, which is what slabs are rounded up to.
 pub fn page_bytes() -> u64 {
     rustix::param::page_size() as u64
 }
 
-/// Anonymous memory, zeroed and resident.
+/// Anonymous memory. It costs nothing until it is touched.
 ///
 /// Invariant: `start..start + len` is mapped readable and writable, and only this value owns it.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
+    /// A forked child does not have the mapping, and may have another at its address.
+    owner: Pid,
 }
 
 // SAFETY: the mapping is plain memory that belongs to no thread.
 unsafe impl Send for Mapping {}
-// SAFETY: a shared `Mapping` gives out only an address and a length.
+// SAFETY: a shared `Mapping` forms no references, and its methods that change bytes are unsafe.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -46,11 +49,55 @@ impl Mapping {
             let _ = mm::madvise(start, len, Advice::LinuxDontFork);
         }
         let start = NonNull::new(start.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
-        for offset in (0..len).step_by(rustix::param::page_size()) {
-            // SAFETY: `offset` is inside the writable mapping.
-            unsafe { start.add(offset).write_volatile(0) };
+        Ok(Self { start, len, owner: getpid() })
+    }
+
+    /// Makes every page that is touched from now on come from `node`.
+    pub(crate) fn bind(&self, node: u32) -> io::Result<()> {
+        const NODES: usize = 1024;
+        let (mut mask, bits) =
+            ([0 as libc::c_ulong; NODES / libc::c_ulong::BITS as usize], libc::c_ulong::BITS);
+        *mask.get_mut((node / bits) as usize).ok_or(io::ErrorKind::InvalidInput)? =
+            1 << (node % bits);
+        // SAFETY: the range is this mapping, whose bytes a policy does not change, and the kernel
+        // reads one bit fewer of the mask than it is told.
+        let status = unsafe {
+            libc::syscall(
+                libc::SYS_mbind,
+                self.start.as_ptr(),
+                self.len,
+                libc::MPOL_BIND,
+                mask.as_ptr(),
+                NODES + 1,
+                0,
+            )
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// Makes every page resident.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may be using the memory.
+    pub(crate) unsafe fn touch(&self) {
+        for offset in (0..self.len).step_by(rustix::param::page_size()) {
+            // SAFETY: `offset` is inside the writable mapping, which the caller has to itself.
+            unsafe { self.start.add(offset).write_volatile(0) };
         }
-        Ok(Self { start, len })
+    }
+
+    /// Gives the pages back and keeps the addresses, which then read as zeros.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may be using the memory.
+    pub(crate) unsafe fn discard(&self) {
+        if getpid() == self.owner {
+            // SAFETY: the range is this mapping, which the caller has to itself.
+            let _ =
+                unsafe { mm::madvise(self.start.as_ptr().cast(), self.len, Advice::LinuxDontNeed) };
+        }
     }
 
     pub(crate) fn as_ptr(&self) -> NonNull<[u8]> {
@@ -60,7 +107,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this value owns the range, and every borrow of it has ended.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        if getpid() == self.owner {
+            // SAFETY: this value owns the range, and every borrow of it has ended.
+            let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        }
     }
 }

@@ -16,7 +16,7 @@ pub enum ErrorKind {
     BudgetTooSmall,
     /// Every thread that holds a lease is waiting for another. Releasing one lets the rest go on.
     Deadlock,
-    /// The tensor was never written, or its writer panicked.
+    /// The tensor was never written, its writer panicked, or its only copy was in a tier that is lost.
     NoContents,
     /// A tier or its disk is full. Nothing was lost.
     NoSpace,

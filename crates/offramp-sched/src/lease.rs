@@ -5,10 +5,10 @@ use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
 
-use crate::Error;
 use crate::memory::Loan;
 use crate::shared::Shared;
-use crate::state::Loans;
+use crate::state::{Caller, Loans};
+use crate::{Error, Use};
 
 /// Tensors held in the compute tier, in the order in which they were asked for.
 ///
@@ -102,38 +102,42 @@ impl Drop for Lease<'_> {
             if let Some(pass) = self.pass {
                 self.loans.iter().for_each(|loan| state.passes.release(pass, loan.used));
             }
-            state.take_back(Some(self.thread), mem::take(&mut self.loans), |_| whole);
+            state.take_back(self.thread, mem::take(&mut self.loans), whole);
         });
     }
 }
 
 /// A lease on its way, from [`Runtime::acquire_async`](crate::Runtime::acquire_async).
 ///
-/// Dropping it withdraws the request. An overwrite may by then have discarded the old contents.
+/// It holds nothing until it resolves. Dropping it withdraws the request.
 #[derive(Debug)]
 #[must_use]
 pub struct Acquire<'a> {
     pub(crate) shared: &'a Arc<Shared>,
+    pub(crate) uses: Vec<Use>,
     pub(crate) request: Result<u64, Error>,
 }
 
 impl<'a> Future for Acquire<'a> {
     type Output = Result<Lease<'a>, Error>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let (id, thread) = (self.request.clone()?, thread::current().id());
-        let answer = self.shared.change(|state| {
-            state.set_waker(id, context.waker());
-            let answer = state.collect(id);
-            if let Some(Ok(_)) = answer {
-                state.count_lease(None, -1);
-                state.count_lease(Some(thread), 1);
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let (shared, mut id, thread) = (self.shared, self.request.clone()?, thread::current().id());
+        let loans = shared.change(|state| {
+            if let Some(answer) = state.collect(id) {
+                answer.and_then(|_| state.memory.validate(&self.uses))?;
+                // It has had its turn in the queue, so it does not yield to those behind it.
+                if state.memory.can_lend(&self.uses) {
+                    return Ok(Some(state.lend(Caller::Thread(thread), &self.uses)));
+                }
+                id = state.enqueue(Caller::Future, &self.uses);
             }
-            answer
-        });
-        answer.map_or(Poll::Pending, |loans| {
-            Poll::Ready(Ok(Lease::new(self.shared, loans?, thread, None)))
-        })
+            state.set_waker(id, Some(context.waker()));
+            Ok::<_, Error>(None)
+        })?;
+        self.request = Ok(id);
+        loans
+            .map_or(Poll::Pending, |loans| Poll::Ready(Ok(Lease::new(shared, loans, thread, None))))
     }
 }
 

@@ -37,6 +37,15 @@ impl Builder {
         self
     }
 
+    /// As [`tier`](Self::tier), for a last tier that is faster than the sources, such as another
+    /// machine's memory. A plan copies the tensors that it streams there once, so it should have
+    /// room for them. If it is lost, they are read from their sources again.
+    pub fn mirror_tier(self, store: impl Store, engine: impl Engine + 'static) -> Self {
+        let mut builder = self.tier(store, engine);
+        builder.tiers.last_mut().into_iter().for_each(|tier| tier.mirrors_sources = true);
+        builder
+    }
+
     /// Replaces [`CyclicPlanner`]. Its plans are checked like any other.
     pub fn planner(self, planner: impl Planner + 'static) -> Self {
         Self { planner: Box::new(planner), ..self }
@@ -209,7 +218,7 @@ impl Runtime {
         let request = self.0.change(|state| {
             state.memory.validate(uses).map(|()| state.enqueue(Caller::Future, uses))
         });
-        Acquire { shared: &self.0, request }
+        Acquire { shared: &self.0, uses: uses.to_vec(), request }
     }
 
     /// Starts loading tensors that will be read soon, such as the experts that a router has chosen,

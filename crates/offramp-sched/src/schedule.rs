@@ -117,13 +117,11 @@ impl Schedule {
         self.tensors.binary_search(&tensor).is_ok()
     }
 
-    /// Whether it is a plan for `order`, and no tensor that it reads from a source has been written since.
+    /// Whether it is a plan for `order` whose tensors all still have the homes that it gave them.
     pub(crate) fn serves(&self, order: &Order, memory: &Memory) -> bool {
-        let mut homes = self.tensors.iter().zip(self.trace.tensors());
-        self.order.repeats(order)
-            && homes.all(|(id, tensor)| {
-                tensor.home == Some(memory.last) || tensor.home == memory.entry(id.index).source
-            })
+        let homes =
+            |trace: &Trace| Vec::from_iter(trace.tensors().iter().map(|tensor| tensor.home));
+        self.order.repeats(order) && homes(&trace_of(order, memory).1) == homes(&self.trace)
     }
 
     #[inline]
@@ -164,9 +162,10 @@ fn trace_of(order: &Order, memory: &Memory) -> (Vec<TensorId>, Trace) {
     }
     let mut trace = Trace::default();
     for (id, &written) in &written {
-        let entry = memory.entry(id.index);
-        let home = entry.source.filter(|_| !written).unwrap_or(memory.last);
-        trace.add_tensor(Tensor::persistent(entry.footprint).homed_in(home));
+        trace.add_tensor(
+            Tensor::persistent(memory.entry(id.index).footprint)
+                .homed_in(memory.home_of(id.index, written)),
+        );
     }
     let tensors: Vec<_> = written.into_keys().collect();
     for (step, &seconds) in order.steps().zip(&order.seconds) {

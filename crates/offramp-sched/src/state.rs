@@ -25,8 +25,8 @@ pub(crate) struct State {
     /// Oldest first, which is also their priority.
     waiting: Vec<Waiter>,
     answered: Vec<(u64, Result<Loans, Error>)>,
-    /// How many leases each thread holds. `None` holds those that a future has yet to collect.
-    holders: Vec<(Option<ThreadId>, usize)>,
+    /// How many leases each thread holds.
+    holders: Vec<(ThreadId, usize)>,
     emptied_loans: Vec<Loans>,
     pub(crate) stall: Duration,
     pub(crate) to_wake: Vec<Waker>,
@@ -39,6 +39,8 @@ pub(crate) enum Caller {
     /// The thread with the open pass.
     Step(ThreadId),
     Thread(ThreadId),
+    /// It is only told when its tensors are at hand, and takes them when it is polled. So one that
+    /// is never polled holds nothing and changes nothing.
     Future,
     /// A hint, which nobody waits for.
     Prefetch,
@@ -53,6 +55,8 @@ struct Waiter {
     awaited: Vec<usize>,
     waker: Option<Waker>,
     has_priority: bool,
+    /// Whether only the end of a lease can make room for it.
+    lacks_room: bool,
 }
 
 impl Caller {
@@ -79,7 +83,7 @@ impl State {
         }
     }
 
-    /// Lends valid `uses` if that needs no waiting.
+    /// Lends valid `uses` to a thread if that needs no waiting.
     #[inline]
     pub(crate) fn try_lend(&mut self, caller: Caller, uses: &[Use]) -> Option<Loans> {
         let placed = match (caller, &self.passes.follower) {
@@ -88,8 +92,10 @@ impl State {
             }
             _ => true,
         };
-        (placed && self.memory.can_lend(uses) && !self.must_yield(caller, uses, self.waiting.len()))
-            .then(|| self.lend(caller, uses))
+        let free = placed
+            && self.memory.can_lend(uses)
+            && !self.must_yield(caller, uses, self.waiting.len());
+        free.then(|| self.lend(caller, uses))
     }
 
     /// Queues a request, and returns the id to [`collect`](Self::collect) it by.
@@ -102,6 +108,7 @@ impl State {
             awaited: Vec::new(),
             waker: None,
             has_priority: false,
+            lacks_room: false,
         });
         id
     }
@@ -111,32 +118,27 @@ impl State {
         Some(self.answered.swap_remove(position).1)
     }
 
-    pub(crate) fn set_waker(&mut self, id: u64, waker: &Waker) {
-        if let Some(waiter) = self.waiting.iter_mut().find(|waiter| waiter.id == id) {
-            waiter.waker = Some(waker.clone());
+    /// Sets or clears a future's waker. The old one is woken, since dropping it here could call back in.
+    pub(crate) fn set_waker(&mut self, id: u64, waker: Option<&Waker>) {
+        let Some(waiter) = self.waiting.iter_mut().find(|waiter| waiter.id == id) else { return };
+        if !waiter.waker.as_ref().zip(waker).is_some_and(|(old, new)| old.will_wake(new)) {
+            self.to_wake.extend(mem::replace(&mut waiter.waker, waker.cloned()));
+            self.has_news = true;
         }
     }
 
     /// Withdraws a future's request.
     pub(crate) fn cancel(&mut self, id: u64) {
+        self.set_waker(id, None);
         self.waiting.retain(|waiter| waiter.id != id);
-        if let Some(Ok(loans)) = self.collect(id) {
-            // The caller never saw the bytes, so only an overwrite has lost its contents.
-            self.take_back(None, loans, |used| used.access.reads());
-        }
+        self.collect(id);
     }
 
     /// Ends a lease. A written tensor that is not `whole` is left without contents.
     #[inline]
-    pub(crate) fn take_back(
-        &mut self,
-        holder: Option<ThreadId>,
-        mut loans: Loans,
-        whole: impl Fn(Use) -> bool,
-    ) {
+    pub(crate) fn take_back(&mut self, holder: ThreadId, mut loans: Loans, whole: bool) {
         self.count_lease(holder, -1);
         while let Some(loan) = loans.pop() {
-            let whole = whole(loan.used);
             self.memory.take_back(loan, whole);
         }
         if self.emptied_loans.len() < KEPT_FOR_REUSE {
@@ -145,7 +147,7 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn count_lease(&mut self, holder: Option<ThreadId>, change: isize) {
+    fn count_lease(&mut self, holder: ThreadId, change: isize) {
         if let Some((_, count)) = self.holders.iter_mut().find(|(known, _)| *known == holder) {
             *count = count.saturating_add_signed(change);
             return;
@@ -156,16 +158,17 @@ impl State {
         self.holders.push((holder, 1));
     }
 
-    fn holders(&self) -> impl Iterator<Item = Option<ThreadId>> {
+    fn holders(&self) -> impl Iterator<Item = ThreadId> {
         self.holders.iter().filter(|(_, count)| *count > 0).map(|&(holder, _)| holder)
     }
 
     pub(crate) fn complete(&mut self, tensor: usize, completion: Completion) {
-        if let Err(error) = self.memory.complete(tensor, completion) {
+        if let Err((error, has_another_route)) = self.memory.complete(tensor, completion) {
             // A failed prefetch is tried again on demand, so the error reaches whoever needs the bytes.
             self.passes.depart(&mut self.memory);
-            while let Some(position) =
-                self.waiting.iter().position(|waiter| waiter.awaited.contains(&tensor))
+            while !has_another_route
+                && let Some(position) =
+                    self.waiting.iter().position(|waiter| waiter.awaited.contains(&tensor))
             {
                 self.answer(position, Err(error.clone()));
             }
@@ -251,7 +254,8 @@ impl State {
         };
         memory.urgent = false;
         waiter.awaited.clone_from(&memory.awaited);
-        waiter.has_priority = !matches!(outcome, Ok(Progress::NoRoom));
+        waiter.lacks_room = matches!(outcome, Ok(Progress::NoRoom));
+        waiter.has_priority = !waiter.lacks_room;
         if !waiter.has_priority {
             memory.set_wanted(uses, false);
         }
@@ -284,11 +288,8 @@ impl State {
             self.passes.depart(&mut self.memory);
             return true;
         }
-        let waiting_as = |holder: Option<ThreadId>| {
-            self.waiting
-                .iter()
-                .rposition(|waiter| holder.is_some() && waiter.caller.thread() == holder)
-        };
+        let waiting_as =
+            |holder| self.waiting.iter().rposition(|waiter| waiter.caller.thread() == Some(holder));
         let blocked = self
             .holders()
             .try_fold(None, |youngest, holder| Some(youngest.max(Some(waiting_as(holder)?))));
@@ -301,22 +302,29 @@ impl State {
         true
     }
 
-    /// Whether `uses` conflict with a lease, or with one of the `older` waiters.
+    /// Whether `uses` conflict with a lease, or compete with one of the `older` waiters.
     #[inline]
     fn must_yield(&self, caller: Caller, uses: &[Use], older: usize) -> bool {
         let conflicts = |waiter: &Waiter| {
-            waiter.uses.iter().any(|theirs| uses.iter().any(|ours| ours.conflicts_with(theirs)))
+            waiter.lacks_room
+                || waiter
+                    .uses
+                    .iter()
+                    .any(|theirs| uses.iter().any(|ours| ours.conflicts_with(theirs)))
         };
         // A holder may pass, because the older waiter could be waiting for that holder.
-        let holds_leases =
-            || caller.thread().is_some() && self.holders().any(|holder| holder == caller.thread());
+        let holds_leases = || self.holders().any(|holder| Some(holder) == caller.thread());
         self.memory.conflicts_with_a_lease(uses)
             || self.waiting[..older].iter().any(conflicts) && !holds_leases()
     }
 
     #[inline]
-    fn lend(&mut self, caller: Caller, uses: &[Use]) -> Loans {
-        self.count_lease(caller.thread(), 1);
+    pub(crate) fn lend(&mut self, caller: Caller, uses: &[Use]) -> Loans {
+        let Some(thread) = caller.thread() else {
+            uses.iter().for_each(|used| self.memory.mark_prefetched(used.tensor.index));
+            return Loans::new();
+        };
+        self.count_lease(thread, 1);
         let mut loans = self.emptied_loans.pop().unwrap_or_default();
         uses.iter().for_each(|&used| loans.push(self.memory.lend(used)));
         loans
@@ -335,5 +343,5 @@ impl State {
 
 const DEADLOCK: &str = "this lease needs room or tensors that are held by threads that are all waiting, \
     this one included: acquire the tensors together, or raise the budget";
-const NO_SPACE: &str = "no room can be made for this lease, because written tensors fill the last tier: \
+const NO_SPACE: &str = "no room can be made for this lease, because written tensors fill or fragment the last tier: \
     add a spill tier, or make it larger";

@@ -48,6 +48,8 @@ pub struct TierStats {
     pub used_bytes: u64,
     /// The most that they have occupied.
     pub peak_bytes: u64,
+    /// Why its contents are gone, if they are.
+    pub lost: Option<String>,
 }
 
 /// What has crossed from one tier to another.
@@ -139,6 +141,7 @@ impl Stats {
             capacity_bytes: tier.capacity(),
             used_bytes: tier.space.used_bytes(),
             peak_bytes: tier.space.peak_bytes(),
+            lost: tier.lost.clone(),
         });
         let links = links(memory).map(|(from, to, traffic)| LinkStats {
             from,

@@ -11,7 +11,8 @@ use common::{FOLDER, PAGE, Rig, Step, host};
 use offramp_plan::Access::{self, Overwrite, Read, Update};
 use offramp_plan::{CyclicPlanner, Machine, Plan, Planner, Trace};
 use offramp_sched::{CPUOffloadStats, ErrorKind, Runtime};
-use offramp_transfer::{DiskEngine, FileStore, IoMode};
+use offramp_transfer::testing::FaultyEngine;
+use offramp_transfer::{DiskEngine, FileStore, HostEngine, IoMode};
 
 const FROM_SPILL: usize = 0;
 const TO_SPILL: usize = 1;
@@ -255,4 +256,54 @@ fn the_compatible_statistics_are_a_view_of_the_full_ones() {
         "transfers_to_cpu": 40, "transfers_to_gpu": 0, "transfer_time_ms": view.transfer_time_ms,
     });
     assert_eq!(serde_json::to_value(view).unwrap(), expected);
+}
+
+#[test]
+fn a_future_that_is_not_polled_holds_and_changes_nothing() {
+    let mut rig = stored(1);
+    let (runtime, expected) = (rig.runtime.clone(), rig.expected.clone());
+    drop(runtime.acquire_async([rig.tensors[0].overwrite()]));
+    let next = runtime.acquire_async([rig.tensors[1].read()]);
+    rig.check_everything();
+    assert_eq!(pollster::block_on(next).unwrap().bytes(0), expected[1]);
+}
+
+#[test]
+fn later_leases_do_not_pass_one_that_is_waiting_for_room() {
+    let rig = stored(2);
+    let held = rig.runtime.acquire([rig.tensors[0].read()]).unwrap();
+    let large = rig.runtime.acquire_async([rig.tensors[1].read(), rig.tensors[2].read()]);
+    let passes = || rig.runtime.try_acquire([rig.tensors[0].read()]).unwrap().is_some();
+    assert!(!thread::scope(|scope| scope.spawn(passes).join().unwrap()));
+    assert!(passes(), "a holder may, since it is what the other waits for");
+    drop(held);
+    assert_eq!(pollster::block_on(large).unwrap().bytes(1), rig.expected[2]);
+}
+
+#[test]
+fn a_mirror_serves_clean_data_and_its_loss_costs_only_the_dirty() {
+    let engine = FaultyEngine::new(HostEngine::new().unwrap(), 0).unwrap();
+    let mut rig =
+        Rig::on(Runtime::builder(host(10)).mirror_tier(host(41), engine.clone()).build(), 0);
+    rig.register(&[PAGE; 40]);
+    rig.create(&[PAGE]);
+    let steps = each_once(40, Read);
+    rig.check_everything();
+    (0..2).for_each(|_| rig.pass(&steps));
+    rig.step(&[(40, Update)]).unwrap();
+    (0..10).for_each(|index| {
+        rig.step(&Vec::from_iter((0..10).map(|offset| (index + offset, Read)))).unwrap()
+    });
+    (0..4).for_each(|_| rig.pass(&steps));
+    let from_source = transfers(&rig, FROM_SOURCE);
+    (0..3).for_each(|_| rig.pass(&steps));
+    assert_eq!(transfers(&rig, FROM_SOURCE), from_source);
+
+    engine.adjust(|faults| faults.lost = true);
+    let planned = rig.runtime.stats().planned_passes;
+    (0..4).for_each(|_| rig.pass(&steps));
+    let stats = rig.runtime.stats();
+    assert!(stats.tiers[1].lost.is_some() && stats.planned_passes >= planned + 2, "{stats}");
+    let error = rig.step(&[(40, Read)]).unwrap_err();
+    assert_eq!(error.to_string(), "tensor \"created\" has no contents: the store is lost");
 }

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Short,
     /// The operating system or a device reported a failure.
     Io,
+    /// The store is gone, with everything that it held. Every later transfer fails too.
+    Lost,
     /// A file is not a usable checkpoint.
     BadCheckpoint,
     /// The engine lost track of the job, so its target is quarantined.
@@ -49,5 +51,13 @@ impl Error {
             _ => ErrorKind::Io,
         };
         Self::new(kind, format!("{subject}: {cause}"))
+    }
+}
+
+impl From<offramp_mr::Error> for Error {
+    fn from(cause: offramp_mr::Error) -> Self {
+        use offramp_mr::ErrorKind::{LockLimit, MapRefused, OverCapacity};
+        let no_room = matches!(cause.kind(), OverCapacity | MapRefused | LockLimit);
+        Self::new(if no_room { ErrorKind::NoSpace } else { ErrorKind::Io }, cause.to_string())
     }
 }

@@ -1,25 +1,32 @@
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
-use offramp_mr::{Slab, SlabPool, page_bytes};
+use offramp_mr::{MRManageStrategy, Piece, Pool, Region, Registrar, page_bytes};
 
-use crate::{Engine, Error, ErrorKind, Job, Store, StoreKind};
+use crate::{Engine, Error, Job, Store, StoreKind};
 
-/// Host memory on one slab.
+/// Host memory in one region.
 #[derive(Debug)]
 pub struct HostStore {
     // Never borrowed as a slice: its bytes belong to the extents.
-    slab: Slab,
+    region: Region,
     poison: Option<u8>,
 }
 
 impl HostStore {
     /// Maps as many whole pages as fit in `budget_bytes`.
     pub fn new(budget_bytes: u64) -> Result<Self, Error> {
-        let slab = SlabPool::new(budget_bytes).map(budget_bytes - budget_bytes % page_bytes());
-        slab.map(Self::from).map_err(|cause| Error::new(ErrorKind::NoSpace, cause.to_string()))
+        let pool = Pool::builder().strategy(MRManageStrategy::Raw).build()?;
+        Self::in_pool(&pool, budget_bytes)
+    }
+
+    /// The same from `pool`, whose NUMA node and registrations it then has.
+    pub fn in_pool(pool: &Pool, budget_bytes: u64) -> Result<Self, Error> {
+        let bytes =
+            usize::try_from(budget_bytes - budget_bytes % page_bytes()).unwrap_or(usize::MAX);
+        Ok(Self { region: pool.allocate_aligned(bytes, page_bytes() as usize)?, poison: None })
     }
 
     /// Fills every extent with `byte` when it is freed, so that a stale read shows in a test.
@@ -32,17 +39,19 @@ impl HostStore {
         self.poison
     }
 
+    pub(crate) fn pieces(
+        &self,
+        registrar: &Arc<dyn Registrar>,
+        range: &Range<u64>,
+    ) -> Result<Vec<Piece>, Error> {
+        Ok(self.region.pieces(registrar, range.start as usize..range.end as usize)?)
+    }
+
     pub(crate) fn memory(&self, range: &Range<u64>) -> NonNull<[u8]> {
         assert!(range.start <= range.end && range.end <= self.capacity_bytes());
-        // SAFETY: the assertion keeps the offset inside the slab.
-        let start = unsafe { self.slab.as_non_null().cast::<u8>().add(range.start as usize) };
+        // SAFETY: the assertion keeps the offset inside the region.
+        let start = unsafe { self.region.as_non_null().cast::<u8>().add(range.start as usize) };
         NonNull::slice_from_raw_parts(start, (range.end - range.start) as usize)
-    }
-}
-
-impl From<Slab> for HostStore {
-    fn from(slab: Slab) -> Self {
-        Self { slab, poison: None }
     }
 }
 
@@ -56,7 +65,7 @@ impl Store for HostStore {
     }
 
     fn capacity_bytes(&self) -> u64 {
-        self.slab.as_non_null().len() as u64
+        self.region.as_non_null().len() as u64
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use offramp_mr::{Piece, Registrar};
 use parking_lot::Mutex;
 
 use crate::{Error, ErrorKind, HostStore, Store};
@@ -152,6 +153,14 @@ impl Extent {
     /// It may be written only through a [`Job`](crate::Job) whose target this is.
     pub fn host_memory(&self) -> Option<NonNull<[u8]>> {
         Some(self.store::<HostStore>()?.memory(&self.range))
+    }
+
+    /// The extent's memory as `registrar`'s device knows it. Its [`HostStore`] is registered on first use.
+    pub fn host_pieces(&self, registrar: &Arc<dyn Registrar>) -> Result<Vec<Piece>, Error> {
+        let host = self.store::<HostStore>().ok_or_else(|| {
+            Error::invalid(format!("{} is not host memory", self.space.store().name()))
+        })?;
+        host.pieces(registrar, &self.range)
     }
 
     /// The extent's bytes, if it is in a [`HostStore`].

@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Model,
     /// The hub could not provide the model.
     Download,
+    /// The other machine could not lend its memory.
+    Remote,
     /// The operating system refused memory, a file or a thread.
     System,
 }

@@ -24,6 +24,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `candle` (default) | Offloaded layers, the decoder and `Model` |
+//! | `rdma` | Another machine's memory as a tier |
+//! | `jemalloc` | Pooled allocation in [`mr`] |
 //! | `text` | Tokenizers, chat templates and downloads from the Hugging Face hub |
 #![forbid(unsafe_code)]
 
@@ -45,11 +47,15 @@ pub use model::Model;
 pub use offramp_candle as candle;
 pub use offramp_mr as mr;
 pub use offramp_plan as plan;
+#[cfg(feature = "rdma")]
+pub use offramp_rdma as rdma;
 pub use offramp_sched as sched;
 pub use offramp_transfer as transfer;
 pub use runtime::{Builder, Runtime};
 
-#[cfg(all(doctest, feature = "candle"))]
+#[cfg(all(doctest, feature = "candle", feature = "rdma", feature = "jemalloc"))]
+#[doc = include_str!("../../../docs/memory.md")]
+#[doc = include_str!("../../../docs/remote.md")]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
 struct ExamplesInTheManual;

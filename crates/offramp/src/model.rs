@@ -1,5 +1,6 @@
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use offramp_candle::{Config, Decoder, Footprint, Weights, write_synthetic};
 use offramp_transfer::{Checkpoint, IoMode};
@@ -18,7 +19,7 @@ const SYNTHETIC_CONFIG: &str = r#"{
 pub struct Model {
     config: Config,
     footprint: Footprint,
-    checkpoint: PathBuf,
+    checkpoint: Arc<Checkpoint>,
     /// Keeps a nameless checkpoint in existence.
     _file: Option<File>,
 }
@@ -26,7 +27,7 @@ pub struct Model {
 impl Model {
     /// Opens a folder with `config.json` and safetensors weights, single or sharded.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(Config::open(&folder)?, folder.as_ref().to_owned(), None)
+        Self::new(Config::open(&folder)?, folder.as_ref(), None)
     }
 
     /// Writes a Llama of about 100 MB with random weights to a temporary folder on disk.
@@ -47,11 +48,12 @@ impl Model {
             )
         };
         let file = write().map_err(failure)?;
-        Self::new(config, scratch::path_of(&file), Some(file))
+        Self::new(config, &scratch::path_of(&file), Some(file))
     }
 
-    fn new(config: Config, checkpoint: PathBuf, file: Option<File>) -> Result<Self, Error> {
-        let footprint = config.footprint(&Checkpoint::open(&checkpoint, IoMode::default())?);
+    fn new(config: Config, path: &Path, file: Option<File>) -> Result<Self, Error> {
+        let checkpoint = Arc::new(Checkpoint::open(path, IoMode::default())?);
+        let footprint = config.footprint(&checkpoint);
         Ok(Self { config, footprint, checkpoint, _file: file })
     }
 
@@ -71,6 +73,7 @@ impl Builder {
     pub fn for_model(mut self, model: &Model) -> Self {
         let Footprint { weight_bytes, smallest_budget_bytes, resident_budget_bytes, .. } =
             model.footprint;
+        self.checkpoint = Some(model.checkpoint.clone());
         self.needs = Some(Needs {
             weight_bytes,
             smallest_bytes: smallest_budget_bytes,
@@ -88,7 +91,7 @@ impl Runtime {
 
     /// Plans `model`'s passes, loads what stays resident, and returns its decoder.
     pub fn load(&self, model: &Model) -> Result<Decoder, Error> {
-        let decoder = Decoder::new(&model.config, &self.open_checkpoint(&model.checkpoint)?)?;
+        let decoder = Decoder::new(&model.config, &self.open_checkpoint(model.checkpoint.path())?)?;
         self.preload();
         Ok(decoder)
     }

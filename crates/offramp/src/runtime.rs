@@ -25,8 +25,12 @@ pub struct Runtime {
 pub struct Builder {
     budget: Option<Budget>,
     pub(crate) needs: Option<Needs>,
+    #[cfg(feature = "candle")]
+    pub(crate) checkpoint: Option<std::sync::Arc<offramp_transfer::Checkpoint>>,
     spill_folder: Option<PathBuf>,
     io_mode: IoMode,
+    #[cfg(feature = "rdma")]
+    remote: Option<(offramp_rdma::Client, u64)>,
 }
 
 /// A model's sizes, as far as a budget depends on them.
@@ -55,17 +59,48 @@ impl Builder {
         Self { io_mode, ..self }
     }
 
+    /// Keeps streamed weights and spilled tensors in a server's memory, in place of the disk. It
+    /// borrows room for the model, if there is one, and `extra_bytes`.
+    ///
+    /// The budget is then pinned, so it has to fit the locked-memory limit.
+    #[cfg(feature = "rdma")]
+    pub fn remote(self, client: offramp_rdma::Client, extra_bytes: u64) -> Self {
+        Self { remote: Some((client, extra_bytes)), ..self }
+    }
+
     /// Maps the budget and opens the spill file. A budget above the free memory is refused.
     pub fn build(self) -> Result<Runtime, Error> {
         let (bytes, budget_reason) = self.resolve(free_memory(Path::new("/")))?;
-        let mut scheduler = offramp_sched::Runtime::builder(HostStore::new(bytes)?);
-        if let Some(folder) = self.spill_folder.or_else(scratch::disk_folder) {
-            // The file is sparse, so its real limit is the disk, which a failed write reports.
-            let spill = FileStore::spill(folder, 1 << 50, self.io_mode)?;
-            let engine = DiskEngine::new(&spill)?;
-            scheduler = scheduler.tier(spill, engine);
+        let scheduler = self.with_last_tier(bytes)?.build();
+        Ok(Runtime { scheduler, budget_reason, io_mode: self.io_mode })
+    }
+
+    fn with_last_tier(&self, budget_bytes: u64) -> Result<offramp_sched::Builder, Error> {
+        #[cfg(feature = "rdma")]
+        if let &Some((ref client, bytes)) = &self.remote {
+            #[cfg(feature = "candle")]
+            let bytes = self
+                .checkpoint
+                .iter()
+                .map(|checkpoint| offramp_candle::Footprint::padded_bytes(checkpoint, budget_bytes))
+                .fold(bytes, u64::saturating_add);
+            let (store, engine) =
+                client.connect(bytes).map_err(|cause| Error::new(ErrorKind::Remote, cause))?;
+            // Registering now reports the locked-memory limit here, and not as a failed transfer.
+            let pool = offramp_mr::Pool::builder().strategy(offramp_mr::MRManageStrategy::Raw);
+            let pool = engine.registrars().fold(pool, offramp_mr::Builder::registrar).build();
+            let host =
+                HostStore::in_pool(&pool.map_err(offramp_transfer::Error::from)?, budget_bytes)?;
+            return Ok(offramp_sched::Runtime::builder(host).mirror_tier(store, engine));
         }
-        Ok(Runtime { scheduler: scheduler.build(), budget_reason, io_mode: self.io_mode })
+        let scheduler = offramp_sched::Runtime::builder(HostStore::new(budget_bytes)?);
+        let Some(folder) = self.spill_folder.clone().or_else(scratch::disk_folder) else {
+            return Ok(scheduler);
+        };
+        // The file is sparse, so its real limit is the disk, which a failed write reports.
+        let spill = FileStore::spill(folder, 1 << 50, self.io_mode)?;
+        let engine = DiskEngine::new(&spill)?;
+        Ok(scheduler.tier(spill, engine))
     }
 
     /// The budget in bytes, and why if it was not given.

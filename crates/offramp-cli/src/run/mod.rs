@@ -13,6 +13,7 @@ use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use generate::Request;
 use offramp::candle::Sampler;
+use offramp::rdma::Client;
 use offramp::text::Tokenizer;
 use offramp::{Budget, Model, Runtime};
 use options::Device;
@@ -28,12 +29,17 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         .num_threads(options.threads.map_or(0, usize::from))
         .build_global()?;
 
+    let remote = options
+        .remote
+        .as_ref()
+        .map(|url| anyhow::Ok(Client::new(url, options.token.read()?)?))
+        .transpose()?;
     let folder = options.model.as_deref().map(locate).transpose()?;
     let (model, budget) = match &folder {
         Some(folder) => (Model::open(folder)?, options.budget),
         None => {
             let model = Model::synthetic(SYNTHETIC_SEED)?;
-            eprintln!(
+            note!(
                 "No model was named, so this one has {} of random weights.",
                 ByteSize(model.footprint().weight_bytes)
             );
@@ -53,8 +59,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let mut text = String::new();
     let mut stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
     let mut echo = options.prompt.clone().filter(|_| !options.chat);
-    let runtime = build_runtime(options, &model, budget)?;
-    let generation = request.run(&runtime, &progress::load(&runtime, &model)?, |id| {
+    let runtime = build_runtime(options, &model, budget, remote)?;
+    let decoder = progress::load(&runtime, &model)?;
+    let generation = request.run(&runtime, &decoder, |id| {
         let piece = match &mut stream {
             Some(stream) => stream.push(id)?,
             None => format!("{}{id}", if text.is_empty() { "" } else { " " }),
@@ -72,10 +79,10 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let mut report = Report::new(generation?, &runtime, &model);
     report.text = tokenizer.is_some().then_some(text);
     report.seed = (options.temperature > 0.0).then_some(seed);
-    drop(runtime);
+    drop((decoder, runtime));
 
     if folder.is_none() {
-        let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)))?;
+        let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)), None)?;
         let resident = request.run(&runtime, &progress::load(&runtime, &model)?, |_| Ok(()))?;
         ensure!(
             resident.tokens == report.tokens,
@@ -86,7 +93,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     }
     match json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?,
-        false => eprint!("\n{report}"),
+        false => note!("\n{}", report.to_string().trim_end()),
     }
     Ok(())
 }
@@ -115,11 +122,19 @@ fn prompt_ids(options: &Options, tokenizer: Option<&Tokenizer>) -> Result<Vec<u3
     Ok(ids)
 }
 
-fn build_runtime(options: &Options, model: &Model, budget: Option<Budget>) -> Result<Runtime> {
-    let builder = Runtime::builder().for_model(model).io_mode(options.io.into());
+fn build_runtime(
+    options: &Options,
+    model: &Model,
+    budget: Option<Budget>,
+    remote: Option<Client>,
+) -> Result<Runtime> {
+    let mut builder = Runtime::builder().for_model(model).io_mode(options.io.into());
+    if let Some(client) = remote {
+        builder = builder.remote(client, 0);
+    }
     let runtime = budget.into_iter().fold(builder, offramp::Builder::budget).build()?;
     if let Some(reason) = runtime.budget_reason() {
-        eprintln!("The budget is {}: {reason}.", ByteSize(runtime.budget_bytes()));
+        note!("The budget is {}: {reason}.", ByteSize(runtime.budget_bytes()));
     }
     Ok(runtime)
 }

@@ -4,6 +4,8 @@ use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use offramp::Budget;
 use offramp::transfer::IoMode;
 
+use crate::token::TokenSource;
+
 pub(crate) const EXAMPLES: &str = "\
 Examples:
   offramp run
@@ -46,7 +48,12 @@ pub(crate) struct Options {
     /// Compute threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub(super) threads: Option<u16>,
-    /// The best way of reading the disk to try
+    /// Keep the streamed weights in the memory of an `offramp serve`. Several addresses are striped over
+    #[arg(long, value_name = "rdma://HOST:PORT[,HOST:PORT]")]
+    pub(super) remote: Option<String>,
+    #[command(flatten)]
+    pub(super) token: TokenSource,
+    /// The disk mode. If it is refused, the next one is used
     #[arg(long, value_enum, default_value_t = DiskMode::IoUring)]
     pub(super) io: DiskMode,
 }

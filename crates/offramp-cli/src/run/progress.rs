@@ -27,7 +27,7 @@ pub(super) fn download(name: &str) -> Result<PathBuf> {
             bar.reset();
             bar.set_message(format!("Downloading {file}"));
             if bar.is_hidden() {
-                eprintln!("Downloading {file}");
+                note!("Downloading {file}");
             }
         }
         bar.set_length(size.unwrap_or(bytes));

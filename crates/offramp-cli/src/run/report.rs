@@ -72,10 +72,22 @@ impl fmt::Display for Report {
             (1e3 * self.predicted_seconds_per_token, 1e3 * self.seconds_per_token);
         row("per token", format!("{predicted:.1} ms predicted, {measured:.1} ms measured"))?;
         for link in self.runtime.links.iter().filter(|link| link.bytes > 0) {
+            let (from, to) =
+                (&self.runtime.tiers[link.from].name, &self.runtime.tiers[link.to].name);
             let rate = link.bytes as f64 / link.busy_seconds / 1e9;
-            row("moved", format!("{} at {rate:.2} GB/s; {}", ByteSize(link.bytes), link.mode))?;
+            row(
+                "moved",
+                format!(
+                    "{} from {from} to {to} at {rate:.2} GB/s; {}",
+                    ByteSize(link.bytes),
+                    link.mode
+                ),
+            )?;
         }
         row("limited by", format!("{}; stalled for {:.2} s", self.limited_by, self.stall_seconds))?;
+        for cause in self.runtime.tiers.iter().filter_map(|tier| tier.lost.as_ref()) {
+            row("warning", format!("{cause}; the checkpoint was read instead"))?;
+        }
         if let Some(seed) = self.seed {
             row("seed", seed.to_string())?;
         }

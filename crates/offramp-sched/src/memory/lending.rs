@@ -96,6 +96,7 @@ impl Memory {
         }
         // The last tier keeps the room, so that a tensor is written back to the same place each time.
         entry.replicas.iter_mut().for_each(|replica| replica.valid = false);
+        entry.lost_with = None;
         while let Some(stale) =
             self.entries[index].replicas.iter().find(|replica| ![0, last].contains(&replica.tier))
         {

@@ -81,6 +81,8 @@ pub(crate) struct Entry {
     /// The tier that it is being written back from, in order to leave.
     leaving: Option<usize>,
     write_back_failed: bool,
+    /// The tier that was lost with its only good copy.
+    lost_with: Option<usize>,
     prefetched_at: Option<u64>,
 }
 
@@ -154,6 +156,13 @@ impl Memory {
 
     pub(crate) fn entry(&self, index: usize) -> &Entry {
         &self.entries[index]
+    }
+
+    /// The tier that a plan should stream the tensor from and, if it is `written`, back to.
+    pub(crate) fn home_of(&self, index: usize, written: bool) -> usize {
+        let mirrored =
+            self.tiers[self.last].mirrors_sources && self.tiers[self.last].lost.is_none();
+        self.entries[index].source.filter(|_| !written && !mirrored).unwrap_or(self.last)
     }
 
     pub(crate) fn everything_fits(&self) -> bool {
@@ -300,9 +309,11 @@ impl Memory {
         if entry.has_contents() {
             return Ok(());
         }
+        let cause = entry.lost_with.and_then(|tier| self.tiers[tier].lost.as_deref());
         let message = format!(
-            "tensor {:?} has no contents: it was never written, or its writer panicked",
-            entry.name
+            "tensor {:?} has no contents: {}",
+            entry.name,
+            cause.unwrap_or("it was never written, or its writer panicked")
         );
         Err(Error::new(ErrorKind::NoContents, message))
     }

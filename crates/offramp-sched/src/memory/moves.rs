@@ -3,6 +3,7 @@
 use std::iter::successors;
 use std::sync::Arc;
 
+use offramp_transfer::ErrorKind::Lost;
 use offramp_transfer::{Completion, Engine, Extent};
 
 use super::tier::{Edge, Occupant};
@@ -33,7 +34,7 @@ impl Memory {
         self.require_contents(index)?;
         let good =
             entry.replicas.iter().filter(|replica| replica.valid).map(|replica| replica.tier);
-        let from = good.min_by_key(|&from| self.route(from, tier).count()).unwrap_or(tier);
+        let from = good.min_by_key(|&from| (self.route(from, tier).count(), from)).unwrap_or(tier);
         let to = self.route(from, tier).nth(1).unwrap_or(tier);
         match self.reserve(index, to)? {
             Progress::Done => self.start(index, from, to),
@@ -67,11 +68,27 @@ impl Memory {
         self.fill(index, tier + 1)
     }
 
-    /// Records how the tensor's transfer ended, and returns its failure.
-    pub(crate) fn complete(&mut self, index: usize, completion: Completion) -> Result<(), Error> {
-        let (status, target) = completion.into_parts();
+    /// Records how the tensor's transfer ended. A failure comes with whether trying again avoids its cause.
+    pub(crate) fn complete(
+        &mut self,
+        index: usize,
+        completion: Completion,
+    ) -> Result<(), (Error, bool)> {
+        let (mut status, target) = completion.into_parts();
+        let Some(Moving { from, to, .. }) = self.entries[index].moving.take() else {
+            return Ok(());
+        };
+        let loss = status.as_ref().err().filter(|cause| cause.kind() == Lost);
+        let has_another_route = loss.is_some()
+            && (from > to || self.entries[index].source.is_some())
+            && from.max(to) <= self.last;
+        if let Some(cause) = loss {
+            self.lose(from.max(to), cause.to_string());
+        }
+        if let Some(cause) = &self.tiers[to].lost {
+            status = Err(offramp_transfer::Error::new(Lost, cause));
+        }
         let entry = &mut self.entries[index];
-        let Some(Moving { from, to, .. }) = entry.moving.take() else { return Ok(()) };
         let status = status.map_err(|cause| Error::transfer(&entry.name, cause));
         let (footprint, offset) = (entry.footprint, entry.offset_in(to).unwrap_or_default());
         entry.write_back_failed = status.is_err() && to > from;
@@ -94,7 +111,21 @@ impl Memory {
         self.in_flight -= 1;
         self.traffic(from, to).end(status.is_ok().then_some(footprint));
         self.reap(index);
-        status
+        status.map_err(|error| (error, has_another_route))
+    }
+
+    /// Forgets every copy in a writable tier that is gone.
+    fn lose(&mut self, tier: usize, cause: String) {
+        if tier > self.last || self.tiers[tier].lost.is_some() {
+            return;
+        }
+        self.tiers[tier].lost = Some(cause);
+        for entry in &mut self.entries {
+            if entry.is_only_in(tier) {
+                entry.lost_with = Some(tier);
+            }
+            entry.replica_mut(tier).into_iter().for_each(|replica| replica.valid = false);
+        }
     }
 
     fn start(&mut self, index: usize, from: usize, to: usize) -> Outcome {

@@ -18,6 +18,10 @@ pub(crate) struct Tier {
     pub(crate) occupants: BTreeMap<u64, Occupant>,
     /// The bytes below this offset belong to the plan.
     pub(crate) planned_top: u64,
+    /// Whether plans stream a source's tensors from here, and not from the source.
+    pub(crate) mirrors_sources: bool,
+    /// Why its contents are gone, if they are.
+    pub(crate) lost: Option<String>,
 }
 
 /// The two links between a tier and the next one inward.
@@ -55,6 +59,8 @@ impl Tier {
             edge: None,
             occupants: BTreeMap::new(),
             planned_top: 0,
+            mirrors_sources: false,
+            lost: None,
         }
     }
 

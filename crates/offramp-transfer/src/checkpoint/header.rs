@@ -35,7 +35,8 @@ fn parse(path: &Path) -> Result<Vec<(String, StoredTensor)>, Box<dyn std::error:
     }
     let header_bytes = u64::from_le_bytes(length);
     if header_bytes > MOST_HEADER_BYTES {
-        let claim = format!("its header claims {header_bytes} bytes");
+        let claim =
+            format!("damaged, or not a safetensors file: its header claims {header_bytes} bytes");
         return Err(format!("{claim}, above the safetensors limit of {MOST_HEADER_BYTES}").into());
     }
     let data_start = LENGTH_BYTES + header_bytes;

@@ -18,6 +18,8 @@ pub struct Faults {
     pub short_share: f64,
     /// The share of jobs that end with an I/O error.
     pub failed_share: f64,
+    /// While set, every job ends with the store lost.
+    pub lost: bool,
     /// While set, no job starts.
     pub stalled: bool,
 }
@@ -88,7 +90,9 @@ fn serve(
 
 fn spare_or_spoil(job: Job, faults: &Faults, rng: &mut Rng) -> Option<Job> {
     let draw = rng.f64();
-    if draw < faults.failed_share {
+    if faults.lost {
+        job.finish(Err(Error::new(ErrorKind::Lost, "the store is lost")));
+    } else if draw < faults.failed_share {
         job.finish(Err(Error::new(ErrorKind::Io, "injected failure")));
     } else if draw < faults.failed_share + faults.short_share {
         let copied = rng.u64(..job.target().len_bytes());

@@ -23,6 +23,9 @@ fn read(path: &Path) -> Result<String, Error> {
     if read.map_err(|cause| bad(path, cause))? as u64 > MOST_FILE_BYTES {
         return Err(bad(path, "larger than the limit of 128 MiB"));
     }
+    if text.starts_with("version https://git-lfs") {
+        return Err(bad(path, "a Git LFS pointer, not the file: run `git lfs pull`"));
+    }
     text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
     Ok(text)
 }

@@ -1,0 +1,38 @@
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use offramp::rdma::Token;
+
+const MOST_TOKEN_BYTES: u64 = 4096;
+
+/// Never an argument itself, which every user of the machine could read.
+#[derive(Args)]
+pub(crate) struct TokenSource {
+    /// A file with the secret that client and server share [default: the OFFRAMP_TOKEN variable]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl TokenSource {
+    pub(crate) fn read(&self) -> Result<Token> {
+        let Some(path) = &self.token_file else {
+            let secret = std::env::var("OFFRAMP_TOKEN").ok();
+            return Ok(Token::new(&secret.context(
+                "a shared token is required: set OFFRAMP_TOKEN, or give --token-file",
+            )?)?);
+        };
+        let read = || {
+            let mut secret = String::new();
+            let bytes = File::open(path)?.take(MOST_TOKEN_BYTES + 1).read_to_string(&mut secret)?;
+            ensure!(
+                bytes as u64 <= MOST_TOKEN_BYTES,
+                "larger than the limit of {MOST_TOKEN_BYTES} bytes"
+            );
+            Ok(Token::new(&secret)?)
+        };
+        read().with_context(|| path.display().to_string())
+    }
+}

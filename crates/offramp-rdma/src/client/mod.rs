@@ -1,0 +1,87 @@
+//! Borrowing memory.
+
+mod connection;
+mod driver;
+mod engine;
+mod stripes;
+#[cfg(test)]
+mod verbs;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use connection::Connection;
+pub use engine::{RdmaEngine, RemoteStore};
+
+use crate::queue::Depths;
+use crate::{Error, ErrorKind, Token};
+
+const DEPTHS: Depths =
+    Depths { requests: driver::MOST_POSTED as u32, completions: driver::MOST_POSTED as u32 };
+
+/// Where a server is, and how long to wait for it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Client {
+    addresses: Vec<SocketAddr>,
+    token: Token,
+    deadline: Duration,
+    connect_deadline: Duration,
+}
+
+impl Client {
+    /// A client of `rdma://HOST:PORT`. Several addresses, with commas between them, are striped over.
+    pub fn new(url: &str, token: Token) -> Result<Self, Error> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::new(
+                ErrorKind::InvalidRequest,
+                format!("{url:?} is not rdma://HOST:PORT: {cause}"),
+            )
+        };
+        let (_, hosts) = url
+            .trim()
+            .split_once("://")
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("rdma"))
+            .ok_or_else(|| invalid(&"the scheme is wrong"))?;
+        let addresses = hosts.trim_end_matches('/').split(',').map(|host| {
+            host.trim()
+                .to_socket_addrs()
+                .map_err(|cause| invalid(&cause))?
+                .next()
+                .ok_or_else(|| invalid(&"the host has no address"))
+        });
+        let addresses = addresses.collect::<Result<_, _>>()?;
+        Ok(Self {
+            addresses,
+            token,
+            deadline: Duration::from_secs(10),
+            connect_deadline: Duration::from_secs(60),
+        })
+    }
+
+    /// How long requests may be in flight with none completing, before the store counts as lost.
+    /// The default is 10 s.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// How long connecting may take, which includes the server pinning the memory. The default is 60 s.
+    pub fn connect_deadline(self, connect_deadline: Duration) -> Self {
+        Self { connect_deadline, ..self }
+    }
+
+    /// Borrows at least `bytes` of zeroed memory, until the engine is dropped.
+    ///
+    /// After a failure the store is lost for good. Connecting again gives a new, empty one.
+    pub fn connect(&self, bytes: u64) -> Result<(RemoteStore, RdmaEngine), Error> {
+        let share = stripes::share(bytes, self.addresses.len());
+        let share = share.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidRequest, format!("cannot borrow {bytes} bytes"))
+        })?;
+        let deadline = Instant::now().checked_add(self.connect_deadline);
+        let connections = self.addresses.iter().map(|&address| {
+            Connection::open(address, &self.token.request(share), share, DEPTHS, deadline)
+        });
+        engine::start(connections.collect::<Result<_, _>>()?, share, self.deadline)
+    }
+}

@@ -1,0 +1,21 @@
+//! Raw bindings, one additive feature each. Nothing here is safe, and nothing knows of Offramp.
+//!
+//! | Feature | Module |
+//! |---|---|
+//! | `verbs` | `verbs`: libibverbs and librdmacm, loaded at run time, so a binary starts without them |
+//! | `rdma-sys` | The same table, filled from that crate's linked symbols |
+//! | `jemalloc` | `jemalloc`: prefixed symbols, which leave the global allocator alone |
+//!
+//! ```
+//! # #[cfg(feature = "verbs")]
+//! match offramp_sys::verbs::functions() {
+//!     Ok(_) => println!("verbs is installed"),
+//!     Err(reason) => println!("no RDMA here: {reason}"),
+//! }
+//! ```
+
+#[cfg(feature = "verbs")]
+pub mod verbs;
+
+#[cfg(feature = "jemalloc")]
+pub use tikv_jemalloc_sys as jemalloc;
