@@ -1,13 +1,16 @@
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
+
+use crate::cargo::{cargo, executables};
+use crate::guest;
 
 #[derive(Args)]
 pub(crate) struct Options {
     /// The benchmark
-    #[arg(value_parser = ["weights"])]
+    #[arg(value_parser = ["weights", "mr", "rdma"])]
     name: String,
     /// The benchmark's own options, after `--`
     #[arg(last = true)]
@@ -15,11 +18,16 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "--release", "--package", "offramp-benches", "--", &options.name])
-        .args(&options.options)
-        .stderr(Stdio::inherit())
-        .output()?;
+    let program =
+        executables(&mut cargo("build --quiet --release --package offramp-benches"), false)?.pop();
+    let program = program.context("cargo built no benchmark")?;
+    let in_guest = options.name == "rdma" && std::env::var_os("OFFRAMP_RDMA_ADDRESSES").is_none();
+    if let Some(obstacle) = guest::obstacle().filter(|_| in_guest) {
+        bail!(obstacle);
+    }
+    let mut command = if in_guest { guest::command(program) } else { Command::new(program) };
+    let output =
+        command.arg(&options.name).args(&options.options).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the {} benchmark failed", options.name);
     let Ok(results) = serde_json::from_slice::<Value>(&output.stdout) else {
         // Its `--help`.

@@ -1,0 +1,32 @@
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+/// A cargo command, from words with no spaces in them.
+pub(crate) fn cargo(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.args(words.split_whitespace());
+    // `cargo run` set these for xtask itself, and build scripts that watch them would run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Runs a build, and returns its test programs or else its other programs.
+pub(crate) fn executables(build: &mut Command, tests: bool) -> Result<Vec<PathBuf>> {
+    let output =
+        build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the build failed");
+    let messages =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    let wanted = messages.filter(|message| message["profile"]["test"] == tests);
+    Ok(wanted.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect())
+}

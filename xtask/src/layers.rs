@@ -1,0 +1,75 @@
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::cargo::cargo;
+
+/// Each published crate, and the workspace's crates that it may depend on, without their prefix.
+const LAYERS: [(&str, &str); 15] = [
+    ("offramp-sys", ""),
+    ("offramp-mr", "sys"),
+    ("offramp-topo", "sys"),
+    ("offramp-catalog", ""),
+    ("offramp-plan", ""),
+    ("offramp-transfer", "mr"),
+    ("offramp-cuda", BACK_END),
+    ("offramp-rdma", BACK_END),
+    ("offramp-valkey", BACK_END),
+    ("offramp-sched", "plan transfer mr"),
+    ("offramp-candle", WORKLOAD),
+    ("offramp-optim", WORKLOAD),
+    ("offramp-kv", WORKLOAD),
+    ("offramp", "sys mr topo catalog plan transfer cuda rdma valkey sched candle optim kv"),
+    ("offramp-cli", "offramp"),
+];
+const BACK_END: &str = "transfer mr sys";
+const WORKLOAD: &str = "sched plan transfer mr cuda";
+
+pub(crate) fn run() -> Result<()> {
+    let output = cargo("metadata --no-deps --format-version 1").output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let violations = violations(&serde_json::from_slice(&output.stdout)?);
+    ensure!(violations.is_empty(), "{}", violations.join("\n"));
+    println!("every crate keeps to its layer");
+    Ok(())
+}
+
+/// Tests may use any crate, and unpublished crates are in no layer.
+fn violations(metadata: &Value) -> Vec<String> {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let mut found = Vec::new();
+    for package in list(&metadata["packages"]).iter().filter(|package| package["publish"].is_null())
+    {
+        let name = package["name"].as_str().unwrap_or_default();
+        let Some((_, allowed)) = LAYERS.iter().find(|(layer, _)| *layer == name) else {
+            found.push(format!("{name} is in no layer: add it to xtask/src/layers.rs"));
+            continue;
+        };
+        for dependency in list(&package["dependencies"])
+            .iter()
+            .filter(|used| used["kind"] != "dev" && used["path"].is_string())
+        {
+            let used = dependency["name"].as_str().unwrap_or_default();
+            if !allowed.split(' ').any(|layer| layer == used.trim_start_matches("offramp-")) {
+                found.push(format!("{name} may not depend on {used}"));
+            }
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_upward_dependency_and_an_unknown_crate_are_named() {
+        let on =
+            |name, kind: Option<&str>| serde_json::json!({"name": name, "kind": kind, "path": "."});
+        let metadata = serde_json::json!({"packages": [
+            {"name": "offramp-mr", "dependencies": [on("offramp-sys", None), on("offramp-sched", None), on("offramp-plan", Some("dev"))]},
+            {"name": "offramp-new"},
+            {"name": "xtask", "publish": [], "dependencies": [on("offramp", None)]},
+        ]});
+        let found = super::violations(&metadata);
+        assert_eq!(found[0], "offramp-mr may not depend on offramp-sched");
+        assert!(found.len() == 2 && found[1].starts_with("offramp-new is in no layer"));
+    }
+}
