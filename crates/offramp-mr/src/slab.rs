@@ -82,8 +82,11 @@ impl Drop for Slab {
     fn drop(&mut self) {
         let bytes = self.mapping.as_ptr().len() as u64;
         if self.registrations.release() {
-            // SAFETY: every region has a reference to its slab, so none is left.
-            unsafe { self.mapping.discard() };
+            // Otherwise the pages go with the mapping.
+            if Arc::strong_count(&self.mapping) > 1 {
+                // SAFETY: every region has a reference to its slab, so none is left.
+                unsafe { self.mapping.discard() };
+            }
             self.account.mapped.fetch_sub(bytes, Relaxed);
         } else {
             mem::forget(self.mapping.clone());

@@ -3,7 +3,7 @@
 
 mod hooks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{CString, c_int, c_uint};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Region};
 
 /// Slabs start at one huge page and grow to this.
 const MOST_SLAB_BYTES: usize = 4 << 20;
+/// jemalloc's cache stops here, and transfer buffers are mostly larger, so the last few are kept by us.
+const MOST_CACHED_BY_JEMALLOC: usize = 32 << 10;
+const MOST_SPARES: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Arena {
@@ -38,14 +41,35 @@ struct State {
     /// By address: the slab on each mapping that has one now. It is idle if only this refers to it.
     slabs: BTreeMap<usize, Arc<Slab>>,
     allocated: u64,
+    /// Freed, and not yet returned to jemalloc. The latest is last.
+    spares: VecDeque<Allocation>,
+}
+
+/// What `mallocx` gave, and the flags that it was given.
+#[derive(Clone, Copy, Debug)]
+struct Allocation {
+    memory: NonNull<[u8]>,
+    flags: c_int,
+}
+
+// SAFETY: the pointer is only handed on, or back to jemalloc under the arena's lock.
+unsafe impl Send for Allocation {}
+
+impl Allocation {
+    /// # Safety
+    ///
+    /// It must be unused from now on, and its arena's lock held.
+    unsafe fn free(self) {
+        // SAFETY: it was allocated with this size and these flags, and the lock guards the cache.
+        unsafe { sdallocx(self.memory.as_ptr().cast(), self.memory.len(), self.flags) };
+    }
 }
 
 /// One allocation, freed on drop.
 #[derive(Debug)]
 pub(crate) struct Block {
     arena: Arc<Arena>,
-    memory: NonNull<[u8]>,
-    flags: c_int,
+    allocation: Allocation,
 }
 
 /// jemalloc's `arena_config_t`.
@@ -94,7 +118,12 @@ impl Arena {
         let mut state = self.state.lock();
         // SAFETY: the size is not zero, the arena and the cache are live, and the lock is held.
         let attempt = || NonNull::new(unsafe { mallocx(bytes, flags) }.cast::<u8>());
-        let start = attempt().or_else(|| {
+        let spare = state
+            .spares
+            .iter()
+            .rposition(|spare| (spare.memory.len(), spare.flags) == (bytes, flags));
+        let spare = spare.and_then(|position| state.spares.remove(position));
+        let start = spare.map(|spare| spare.memory.cast()).or_else(attempt).or_else(|| {
             // jemalloc passes over free ranges that are far larger than a request, until they are purged.
             self.gather_free_ranges(&mut state);
             self.hooks.allowance.store(self.account.room(), Relaxed);
@@ -106,11 +135,8 @@ impl Arena {
         let slab = self.slab_at(&mut state, start.addr().get());
         state.allocated += bytes as u64;
         drop(state);
-        let block = Block {
-            arena: self.clone(),
-            memory: NonNull::slice_from_raw_parts(start, bytes),
-            flags,
-        };
+        let allocation = Allocation { memory: NonNull::slice_from_raw_parts(start, bytes), flags };
+        let block = Block { arena: self.clone(), allocation };
         // SAFETY: the block starts in the slab, and jemalloc never merges ranges of two slabs.
         slab.map(|slab| unsafe { Region::pooled(slab, block) })
     }
@@ -148,9 +174,10 @@ impl Arena {
         self.state.lock().allocated
     }
 
-    fn gather_free_ranges(&self, _locked: &mut State) {
-        // SAFETY: each control is given its documented type, and the lock guards the cache.
+    fn gather_free_ranges(&self, state: &mut State) {
+        // SAFETY: spares are unused, each control is given its documented type, and `state` proves the lock.
         unsafe {
+            state.spares.drain(..).for_each(|spare| spare.free());
             let _ = control("tcache.flush", None, self.cache.as_ref());
             let _ = control::<()>(&format!("arena.{}.purge", self.index), None, None);
         }
@@ -159,7 +186,8 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        // SAFETY: every block has a reference to the arena, so none is left, and the cache goes first.
+        // SAFETY: every block has a reference to the arena, so none is left. The cache goes first,
+        // and the spares go with the arena.
         let destroyed = unsafe {
             let cache =
                 self.cache.map_or(Ok(()), |cache| control("tcache.destroy", None, Some(&cache)));
@@ -173,16 +201,23 @@ impl Drop for Arena {
 
 impl Block {
     pub(crate) fn memory(&self) -> NonNull<[u8]> {
-        self.memory
+        self.allocation.memory
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         let mut state = self.arena.state.lock();
-        state.allocated -= self.memory.len() as u64;
-        // SAFETY: it was allocated with this size and these flags, and the lock guards the cache.
-        unsafe { sdallocx(self.memory.as_ptr().cast(), self.memory.len(), self.flags) };
+        let (mut freed, bytes) = (Some(self.allocation), self.memory().len());
+        state.allocated -= bytes as u64;
+        if bytes > MOST_CACHED_BY_JEMALLOC {
+            freed = if state.spares.len() == MOST_SPARES { state.spares.pop_front() } else { None };
+            state.spares.push_back(self.allocation);
+        }
+        if let Some(freed) = freed {
+            // SAFETY: its block is gone, and the lock is held.
+            unsafe { freed.free() };
+        }
     }
 }
 
