@@ -5,6 +5,7 @@
 //! have already begun.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -27,7 +28,14 @@ pub(crate) fn share_out<T>(
 ) {
     let helpers = tasks.len().min(rayon::current_num_threads()).saturating_sub(1);
     let tasks = Mutex::new(tasks);
-    let drain = || std::iter::from_fn(|| tasks.lock().next()).for_each(&work);
+    let panic = Mutex::new(None);
+    // A panic on a helper would abort the process, so it is carried back to the caller.
+    let drain = || {
+        let tasks = std::iter::from_fn(|| tasks.lock().next());
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| tasks.for_each(&work))) {
+            *panic.lock() = Some(payload);
+        }
+    };
     // SAFETY: helpers reach `drain` only under the offer's read lock, and `offer` clears it under
     // the write lock before `drain` goes out of scope, on a panic too.
     let erased =
@@ -44,4 +52,8 @@ pub(crate) fn share_out<T>(
         });
     }
     drain();
+    drop(offer);
+    if let Some(payload) = panic.lock().take() {
+        resume_unwind(payload);
+    }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use offramp::rdma::Server;
@@ -28,7 +28,14 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let builder = Server::builder(options.token.read()?, options.bytes.0)
         .quota_bytes(options.quota.unwrap_or(options.bytes).0);
-    let server = builder.log(|line| note!("{line}")).listen(&options.listen)?;
+    let usable = || offramp::usable_memory_bytes().unwrap_or(u64::MAX);
+    ensure!(
+        options.bytes.0 <= usable(),
+        "cannot lend {}: this machine has {} to spare",
+        options.bytes,
+        ByteSize(usable())
+    );
+    let server = builder.limited_by(usable).log(|line| note!("{line}")).listen(&options.listen)?;
     let url = format!(
         "rdma://{}",
         server.addresses().iter().map(ToString::to_string).collect::<Vec<_>>().join(",")

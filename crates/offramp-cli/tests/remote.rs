@@ -37,6 +37,9 @@ fn a_missing_token_device_or_address_is_named() {
         failure(on(&model, 1).args(["--remote", "127.0.0.1"]).env("OFFRAMP_TOKEN", "secret"))
             .contains("rdma://HOST:PORT")
     );
+    let mut too_much = Command::new(env!("CARGO_BIN_EXE_offramp"));
+    too_much.args(["serve", "--bytes", "9PiB", "--listen", "203.0.113.1:0"]);
+    assert!(failure(too_much.env("OFFRAMP_TOKEN", "secret")).contains("to spare"));
     std::fs::write(folder.path().join("token"), "\r\n").unwrap();
     assert!(
         failure(serve("203.0.113.1:0").arg("--token-file").arg(folder.path().join("token")))

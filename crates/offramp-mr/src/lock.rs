@@ -6,8 +6,8 @@ use crate::{Error, ErrorKind, Registrar, Registration};
 
 /// Locks memory into RAM with `mlock`, within the process's locked-memory limit.
 ///
-/// Locks cover whole pages and do not nest, so two [`Registered`](crate::Registered) buffers that
-/// share a page should not both use it.
+/// Locks cover whole pages and do not nest. So do not use it on a [`Registered`](crate::Registered)
+/// buffer whose pages something else has locked, such as a locking pool's region.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lock;
 

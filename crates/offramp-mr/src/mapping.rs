@@ -1,5 +1,6 @@
 use std::io;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicBool;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Pid, getpid};
@@ -20,6 +21,9 @@ pub(crate) struct Mapping {
     len: usize,
     /// A forked child does not have the mapping, and may have another at its address.
     owner: Pid,
+    /// Set while a device may know the pages with no slab to answer for them. It is then never
+    /// unmapped or used again.
+    pub(crate) condemned: AtomicBool,
 }
 
 // SAFETY: the mapping is plain memory that belongs to no thread.
@@ -49,7 +53,7 @@ impl Mapping {
             let _ = mm::madvise(start, len, Advice::LinuxDontFork);
         }
         let start = NonNull::new(start.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, len, owner: getpid() })
+        Ok(Self { start, len, owner: getpid(), condemned: false.into() })
     }
 
     /// Makes every page that is touched from now on come from `node`.
@@ -107,7 +111,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if getpid() == self.owner {
+        if getpid() == self.owner && !*self.condemned.get_mut() {
             // SAFETY: this value owns the range, and every borrow of it has ended.
             let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
         }

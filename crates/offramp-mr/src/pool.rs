@@ -143,7 +143,11 @@ impl Pool {
         #[cfg(feature = "jemalloc")]
         if let Some(arena) = self.arena.as_ref().filter(|_| (1..=HUGE_PAGE_BYTES).contains(&bytes))
         {
-            return arena.allocate(bytes, alignment.max(LEAST_ALIGNMENT));
+            match arena.allocate(bytes, alignment.max(LEAST_ALIGNMENT)) {
+                // A whole slab does not fit, but the region's own pages may.
+                Err(error) if error.kind() == ErrorKind::OverCapacity => {}
+                outcome => return outcome,
+            }
         }
         let len = bytes
             .checked_next_multiple_of(page_bytes() as usize)

@@ -71,6 +71,7 @@ impl Region {
     /// The registrations that cover `range` of the region, for a transfer by `registrar`'s device.
     ///
     /// A registrar that is not the pool's registers the region's slab now, for as long as it lives.
+    /// Registrars are told apart by their `Arc`, so pass a clone of the same one each time.
     pub fn pieces(
         &self,
         registrar: &Arc<dyn Registrar>,

@@ -1,5 +1,5 @@
 use std::fmt::Debug;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,6 +10,8 @@ use rustix::process::{Pid, getpid};
 use crate::{Error, page_bytes};
 
 /// Makes memory known to the kernel or to a device.
+///
+/// It runs under its pool's lock, so it must not call that pool.
 pub trait Registrar: Debug + Send + Sync {
     /// The most that one registration may cover. Larger memory is registered in pieces of whole pages.
     fn most_bytes(&self) -> u64 {
@@ -64,7 +66,8 @@ struct State {
 
 #[derive(Debug)]
 struct Set {
-    registrar: Arc<dyn Registrar>,
+    /// Dropped only once every piece is released.
+    registrar: ManuallyDrop<Arc<dyn Registrar>>,
     pieces: Vec<(Range<usize>, Box<dyn Registration>)>,
 }
 
@@ -93,12 +96,15 @@ impl Registrations {
     ) -> Result<Vec<Piece>, Error> {
         let mut state = self.state.lock();
         if !state.sets.iter().any(|set| Arc::ptr_eq(&set.registrar, registrar)) {
-            let mut set = Set { registrar: registrar.clone(), pieces: Vec::new() };
-            if let Err(error) = self.fill(&mut set) {
-                state.stuck |= !set.release();
+            // It is in the list from its first piece, so that a panic cannot lose track of any.
+            state
+                .sets
+                .push(Set { registrar: ManuallyDrop::new(registrar.clone()), pieces: Vec::new() });
+            let filled = state.sets.last_mut().map_or(Ok(()), |set| self.fill(set));
+            if let Err(error) = filled {
+                state.release_last();
                 return Err(error);
             }
-            state.sets.push(set);
         }
         let (start, end) = (part.addr().get(), part.addr().get() + part.len());
         let pieces = state
@@ -135,20 +141,21 @@ impl Registrations {
         if getpid() != self.owner {
             mem::forget(mem::take(&mut state.sets));
         }
-        while let Some(set) = state.sets.pop() {
-            state.stuck |= !set.release();
+        while !state.sets.is_empty() {
+            state.release_last();
         }
         !state.stuck
     }
 }
 
-impl Set {
-    fn release(self) -> bool {
-        let failures =
-            self.pieces.into_iter().rev().filter_map(|(_, held)| held.release().err()).count();
-        if failures > 0 {
-            mem::forget(self.registrar);
+impl State {
+    fn release_last(&mut self) {
+        let Some(Set { registrar, pieces }) = self.sets.pop() else { return };
+        // Beforehand, in case a release panics.
+        let was_stuck = mem::replace(&mut self.stuck, true);
+        if pieces.into_iter().rev().filter_map(|(_, held)| held.release().err()).count() == 0 {
+            self.stuck = was_stuck;
+            drop(ManuallyDrop::into_inner(registrar));
         }
-        failures == 0
     }
 }

@@ -1,7 +1,7 @@
 //! Resident, registered memory, charged to a pool.
 
-use std::mem;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use crate::mapping::Mapping;
@@ -59,7 +59,7 @@ impl Slab {
             .fetch_update(Relaxed, Relaxed, fits)
             .map_err(|_| account.over_capacity(memory.len()))?;
         account.peak.fetch_max(before + bytes, Relaxed);
-        // SAFETY: `drop` leaks the mapping unless the registrations are released.
+        // SAFETY: `drop` condemns the mapping unless the registrations are released.
         let registrations = unsafe { Registrations::new(memory) };
         let slab = Self { registrations, mapping, account: account.clone() };
         if let Some(node) = account.numa_node
@@ -81,7 +81,10 @@ impl Slab {
 impl Drop for Slab {
     fn drop(&mut self) {
         let bytes = self.mapping.as_ptr().len() as u64;
+        // Beforehand, in case a release panics.
+        self.mapping.condemned.store(true, SeqCst);
         if self.registrations.release() {
+            self.mapping.condemned.store(false, SeqCst);
             // Otherwise the pages go with the mapping.
             if Arc::strong_count(&self.mapping) > 1 {
                 // SAFETY: every region has a reference to its slab, so none is left.
@@ -89,7 +92,6 @@ impl Drop for Slab {
             }
             self.account.mapped.fetch_sub(bytes, Relaxed);
         } else {
-            mem::forget(self.mapping.clone());
             self.account.leaked.fetch_add(bytes, Relaxed);
         }
     }

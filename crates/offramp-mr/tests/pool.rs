@@ -21,6 +21,7 @@ type Log = Arc<Mutex<Vec<i64>>>;
 struct Device {
     log: Log,
     refuses: Option<i64>,
+    panics_at: Option<i64>,
     keeps_hold: bool,
 }
 
@@ -33,12 +34,12 @@ impl Registrar for Device {
     }
 
     unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Box<dyn Registration>, Error> {
-        let mut log = self.log.lock().unwrap();
-        let key = log.len() as i64 + 1;
+        let key = self.log.lock().unwrap().len() as i64 + 1;
+        assert_ne!(self.panics_at, Some(key));
         if memory.len() > MIB || self.refuses == Some(key) {
             return Err(Error::new(ErrorKind::Registration, "refused"));
         }
-        log.push(key);
+        self.log.lock().unwrap().push(key);
         Ok(Box::new(Held(self.log.clone(), key, self.keeps_hold)))
     }
 }
@@ -227,4 +228,43 @@ fn an_unknown_numa_node_gives_a_notice_and_a_working_pool() {
         pool.allocate(4096).unwrap().fill(1);
         assert!(pool.stats().numa_refusal.unwrap().contains(&format!("node {node}")));
     }
+}
+
+#[test]
+fn a_pooled_slab_that_is_not_released_is_never_used_again() {
+    let (pool, ..) = pool_on(Jemalloc, Device { keeps_hold: true, ..Device::default() });
+    let slabs = [MIB, 4096, MIB, 4096].map(|bytes| {
+        let address = pool.allocate(bytes).unwrap().as_ptr().addr();
+        assert_eq!(pool.trim(), 0);
+        address / (2 * MIB)
+    });
+    assert_eq!(std::collections::BTreeSet::from(slabs).len(), 4);
+    assert_eq!(pool.stats().leaked_bytes, pool.stats().mapped_bytes);
+}
+
+#[test]
+fn whatever_fits_the_capacity_can_be_had() {
+    for capacity in [64 << 10, MIB, 2 * MIB] {
+        assert!(
+            Pool::builder()
+                .capacity_bytes(capacity as u64)
+                .build()
+                .unwrap()
+                .allocate(capacity)
+                .is_ok()
+        );
+    }
+    let pool = Pool::builder().capacity_bytes(8 * MIB as u64).build().unwrap();
+    drop(pool.allocate(64).unwrap());
+    let _large = pool.allocate(7 * MIB).unwrap();
+    assert!(pool.allocate(64).is_ok());
+}
+
+#[test]
+fn a_registrar_that_panics_has_its_earlier_pieces_released() {
+    let (pool, _, log) = pool_on(Raw, Device { panics_at: Some(3), ..Device::default() });
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| pool.allocate(4 * MIB))).is_err()
+    );
+    assert_eq!(*log.lock().unwrap(), [1, 2, -2, -1]);
 }

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     WrongToken,
     /// The server will not or cannot lend that much.
     OverQuota,
+    /// The server cannot pin that much, under its locked-memory limit.
+    LockLimit,
     /// A control message is malformed, oversized or of another version.
     Protocol,
     /// A device or the kernel refused.
@@ -50,6 +52,7 @@ impl Error {
 
 impl From<offramp_mr::Error> for Error {
     fn from(cause: offramp_mr::Error) -> Self {
-        Self::new(ErrorKind::System, cause)
+        let at_the_limit = cause.kind() == offramp_mr::ErrorKind::LockLimit;
+        Self::new(if at_the_limit { ErrorKind::LockLimit } else { ErrorKind::System }, cause)
     }
 }

@@ -104,6 +104,7 @@ pub(crate) enum Refusal {
     Malformed,
     WrongToken,
     OverQuota { available_bytes: u64 },
+    LockLimit,
     Failed,
 }
 
@@ -114,6 +115,7 @@ impl Refusal {
             Self::WrongToken => (2, 0),
             Self::OverQuota { available_bytes } => (3, available_bytes),
             Self::Failed => (4, 0),
+            Self::LockLimit => (5, 0),
         };
         [&MAGIC[..], &[reason], &bytes.to_le_bytes()].concat()
     }
@@ -124,6 +126,7 @@ impl Refusal {
             ([1], _) => Self::Malformed,
             ([2], _) => Self::WrongToken,
             ([3], available_bytes) => Self::OverQuota { available_bytes },
+            ([5], _) => Self::LockLimit,
             _ => Self::Failed,
         })
     }
@@ -141,12 +144,14 @@ impl From<Refusal> for Error {
             }
             Refusal::OverQuota { available_bytes } => Self::new(
                 ErrorKind::OverQuota,
-                format_args!(
-                    "the request is past the quota: {available_bytes} bytes are to be had"
-                ),
+                format_args!("that is past the quota: the server can lend {available_bytes} now"),
+            ),
+            Refusal::LockLimit => Self::new(
+                ErrorKind::LockLimit,
+                "the server's locked-memory limit is too low: raise its `ulimit -l`",
             ),
             Refusal::Failed => Self::new(
-                ErrorKind::OverQuota,
+                ErrorKind::System,
                 "the server could not set the memory up: its log says why",
             ),
         }

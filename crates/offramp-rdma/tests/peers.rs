@@ -213,6 +213,14 @@ mod verbs {
         drop(first);
         eventually(|| server.lent_bytes() == MIB);
         assert!(Borrowed::from(address).holds(0));
+        let short = Server::builder(token(), 8 * MIB)
+            .limited_by(|| MIB)
+            .listen(&own_addresses()[..1])
+            .unwrap();
+        assert_eq!(
+            client(short.addresses()).connect(2 * MIB).unwrap_err().kind(),
+            ErrorKind::OverQuota
+        );
         drop(server);
         assert_eq!(client(&[address]).connect(1).unwrap_err().kind(), ErrorKind::Unreachable);
     }

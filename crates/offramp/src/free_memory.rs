@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+pub(crate) const LEAST_LEFT_BYTES: u64 = 128 << 20;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FreeMemory {
     pub(crate) bytes: u64,
@@ -36,6 +38,12 @@ const VERSIONS: [Version; 2] = [
         cache: ["total_active_file", "total_inactive_file"],
     },
 ];
+
+/// What this process can still map and leave the machine working: the free RAM, or the room under
+/// the tightest cgroup limit, less 128 MiB. `None` if `/proc` does not say.
+pub fn usable_memory_bytes() -> Option<u64> {
+    free_memory(Path::new("/")).map(|free| free.bytes.saturating_sub(LEAST_LEFT_BYTES))
+}
 
 /// Reads `proc/` and `sys/` under `root`. `None` if they say nothing.
 pub(crate) fn free_memory(root: &Path) -> Option<FreeMemory> {

@@ -41,6 +41,7 @@ pub mod text;
 
 pub use budget::Budget;
 pub use error::{Error, ErrorKind};
+pub use free_memory::usable_memory_bytes;
 #[cfg(feature = "candle")]
 pub use model::Model;
 #[cfg(feature = "candle")]

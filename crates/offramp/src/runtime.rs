@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
 
-use crate::free_memory::{FreeMemory, free_memory};
+use crate::free_memory::{FreeMemory, LEAST_LEFT_BYTES, free_memory};
 use crate::{Budget, Error, ErrorKind, scratch};
 
 /// What a default budget leaves of the free memory, for activations, the KV cache and everyone else.
 const LEFT_SHARE: u64 = 4;
-const LEAST_LEFT_BYTES: u64 = 128 << 20;
 
 /// A [scheduler](offramp_sched::Runtime) on this machine's RAM and disk.
 #[derive(Clone, Debug)]
@@ -60,7 +59,8 @@ impl Builder {
     }
 
     /// Keeps streamed weights and spilled tensors in a server's memory, in place of the disk. It
-    /// borrows room for the model, if there is one, and `extra_bytes`.
+    /// borrows room for the model, if there is one, and `extra_bytes`. If the model is fully
+    /// resident and that is zero, it does not connect.
     ///
     /// The budget is then pinned, so it has to fit the locked-memory limit.
     #[cfg(feature = "rdma")]
@@ -77,7 +77,9 @@ impl Builder {
 
     fn with_last_tier(&self, budget_bytes: u64) -> Result<offramp_sched::Builder, Error> {
         #[cfg(feature = "rdma")]
-        if let &Some((ref client, bytes)) = &self.remote {
+        if let &Some((ref client, bytes)) = &self.remote
+            && (bytes > 0 || self.needs.is_none_or(|needs| budget_bytes < needs.resident_bytes))
+        {
             #[cfg(feature = "candle")]
             let bytes = self
                 .checkpoint

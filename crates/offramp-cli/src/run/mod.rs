@@ -129,10 +129,14 @@ fn build_runtime(
     remote: Option<Client>,
 ) -> Result<Runtime> {
     let mut builder = Runtime::builder().for_model(model).io_mode(options.io.into());
+    let wants_remote = remote.is_some();
     if let Some(client) = remote {
         builder = builder.remote(client, 0);
     }
     let runtime = budget.into_iter().fold(builder, offramp::Builder::budget).build()?;
+    if wants_remote && runtime.budget_bytes() >= model.footprint().resident_budget_bytes {
+        note!("The whole model fits the budget, so no memory is borrowed.");
+    }
     if let Some(reason) = runtime.budget_reason() {
         note!("The budget is {}: {reason}.", ByteSize(runtime.budget_bytes()));
     }

@@ -74,14 +74,10 @@ impl fmt::Display for Report {
         for link in self.runtime.links.iter().filter(|link| link.bytes > 0) {
             let (from, to) =
                 (&self.runtime.tiers[link.from].name, &self.runtime.tiers[link.to].name);
-            let rate = link.bytes as f64 / link.busy_seconds / 1e9;
+            let rate = ByteSize((link.bytes as f64 / link.busy_seconds) as u64).display().si();
             row(
                 "moved",
-                format!(
-                    "{} from {from} to {to} at {rate:.2} GB/s; {}",
-                    ByteSize(link.bytes),
-                    link.mode
-                ),
+                format!("{} from {from} to {to} at {rate}/s; {}", ByteSize(link.bytes), link.mode),
             )?;
         }
         row("limited by", format!("{}; stalled for {:.2} s", self.limited_by, self.stall_seconds))?;

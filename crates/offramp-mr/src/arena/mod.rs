@@ -116,23 +116,15 @@ impl Arena {
         let cache = MALLOCX_TCACHE(self.cache.unwrap_or_default() as usize);
         let flags = MALLOCX_ARENA(self.index as usize) | cache | MALLOCX_ALIGN(alignment);
         let mut state = self.state.lock();
-        // SAFETY: the size is not zero, the arena and the cache are live, and the lock is held.
-        let attempt = || NonNull::new(unsafe { mallocx(bytes, flags) }.cast::<u8>());
-        let spare = state
-            .spares
-            .iter()
-            .rposition(|spare| (spare.memory.len(), spare.flags) == (bytes, flags));
-        let spare = spare.and_then(|position| state.spares.remove(position));
-        let start = spare.map(|spare| spare.memory.cast()).or_else(attempt).or_else(|| {
-            // jemalloc passes over free ranges that are far larger than a request, until they are purged.
-            self.gather_free_ranges(&mut state);
-            self.hooks.allowance.store(self.account.room(), Relaxed);
-            let start = attempt();
-            self.hooks.allowance.store(0, Relaxed);
-            start
-        });
-        let start = start.ok_or_else(|| self.account.over_capacity(bytes))?;
-        let slab = self.slab_at(&mut state, start.addr().get());
+        let (start, slab) = loop {
+            let start = self
+                .find_block(&mut state, bytes, flags)
+                .ok_or_else(|| self.account.over_capacity(bytes))?;
+            // A block of a condemned mapping is never freed, so jemalloc runs out of them.
+            if let Some(slab) = self.slab_at(&mut state, start.addr().get()) {
+                break (start, slab);
+            }
+        };
         state.allocated += bytes as u64;
         drop(state);
         let allocation = Allocation { memory: NonNull::slice_from_raw_parts(start, bytes), flags };
@@ -141,12 +133,30 @@ impl Arena {
         slab.map(|slab| unsafe { Region::pooled(slab, block) })
     }
 
-    /// The slab that has `address`, made resident and registered if it is not.
-    fn slab_at(&self, state: &mut State, address: usize) -> Result<Arc<Slab>, Error> {
+    fn find_block(&self, state: &mut State, bytes: usize, flags: c_int) -> Option<NonNull<u8>> {
+        // SAFETY: the size is not zero, the arena and the cache are live, and `state` proves the lock.
+        let attempt = || NonNull::new(unsafe { mallocx(bytes, flags) }.cast::<u8>());
+        let spare = state
+            .spares
+            .iter()
+            .rposition(|spare| (spare.memory.len(), spare.flags) == (bytes, flags));
+        let spare = spare.and_then(|position| state.spares.remove(position));
+        spare.map(|spare| spare.memory.cast()).or_else(attempt).or_else(|| {
+            // jemalloc passes over free ranges that are far larger than a request, until they are purged.
+            self.gather_free_ranges(state);
+            self.hooks.allowance.store(self.account.room(), Relaxed);
+            let start = attempt();
+            self.hooks.allowance.store(0, Relaxed);
+            start
+        })
+    }
+
+    /// The slab that has `address`, made resident and registered if it is not. `None` if its mapping is condemned.
+    fn slab_at(&self, state: &mut State, address: usize) -> Option<Result<Arc<Slab>, Error>> {
         if let Some((start, slab)) = state.slabs.range(..=address).next_back()
             && address - start < slab.registrations.memory().len()
         {
-            return Ok(slab.clone());
+            return Some(Ok(slab.clone()));
         }
         let found = self
             .hooks
@@ -157,17 +167,26 @@ impl Arena {
             .map(|(&start, mapping)| (start, mapping.clone()));
         let found = found.filter(|(start, mapping)| address - start < mapping.as_ptr().len());
         let (start, mapping) = found.expect("a private arena allocates only from its hooks");
-        // SAFETY: the mapping has no slab, so it has no region either.
-        let slab = Arc::new(unsafe { Slab::new(mapping, &self.account) }?);
-        state.slabs.insert(start, slab.clone());
-        Ok(slab)
+        if mapping.condemned.load(Relaxed) {
+            return None;
+        }
+        // SAFETY: the mapping has no slab, so it has no region either, and no device knows it.
+        let slab = unsafe { Slab::new(mapping, &self.account) }.map(Arc::new);
+        state.slabs.extend(slab.iter().map(|slab| (start, slab.clone())));
+        Some(slab)
     }
 
     pub(crate) fn trim(&self) -> u64 {
         let mut state = self.state.lock();
         self.gather_free_ranges(&mut state);
         let idle = state.slabs.extract_if(.., |_, slab| Arc::get_mut(slab).is_some());
-        idle.map(|(_, slab)| slab.registrations.memory().len() as u64).sum()
+        let idle: Vec<_> = idle.map(|(start, _)| start).collect();
+        let mappings = self.hooks.mappings.lock();
+        let returned = idle
+            .iter()
+            .map(|start| &mappings[start])
+            .filter(|mapping| !mapping.condemned.load(Relaxed));
+        returned.map(|mapping| mapping.as_ptr().len() as u64).sum()
     }
 
     pub(crate) fn allocated_bytes(&self) -> u64 {

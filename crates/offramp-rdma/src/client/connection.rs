@@ -56,7 +56,9 @@ impl Connection {
                 )),
             }
         };
-        open().map_err(|cause| cause.about(format_args!("rdma://{address}")))
+        open().map_err(|cause| {
+            cause.about(format_args!("cannot borrow {bytes} bytes from rdma://{address}"))
+        })
     }
 }
 

@@ -11,6 +11,7 @@ pub(super) struct Loan {
     /// Dropped before `id`, which keeps the domain's device open.
     access: Access,
     id: Id,
+    pub(super) bytes: u64,
     established: bool,
     probing: bool,
 }
@@ -23,9 +24,12 @@ struct Access {
 impl Loan {
     /// Accepts the request behind `id`, or rejects it and says why.
     pub(super) fn grant(id: Id, pool: &Pool, bytes: u64, reads: u8) -> Result<Self, Error> {
+        let refusal = |cause: &Error| {
+            if cause.kind() == ErrorKind::LockLimit { Refusal::LockLimit } else { Refusal::Failed }
+        };
         let access = Self::accept(&id, pool, bytes, reads)
-            .inspect_err(|_| id.reject(&Refusal::Failed.encode()))?;
-        Ok(Self { access, id, established: false, probing: false })
+            .inspect_err(|cause| id.reject(&refusal(cause).encode()))?;
+        Ok(Self { access, id, bytes, established: false, probing: false })
     }
 
     fn accept(id: &Id, pool: &Pool, bytes: u64, reads: u8) -> Result<Access, Error> {

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use loan::Loan;
 use offramp_mr::{MRManageStrategy, Pool, page_bytes};
-use offramp_sys::verbs::{RDMA_CM_EVENT_DEVICE_REMOVAL, RDMA_CM_EVENT_ESTABLISHED};
+use offramp_sys::verbs::{
+    RDMA_CM_EVENT_DEVICE_REMOVAL, RDMA_CM_EVENT_DISCONNECTED, RDMA_CM_EVENT_ESTABLISHED,
+};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::cm::{Channel, Event, Id, readable};
@@ -28,6 +30,7 @@ pub struct ServerBuilder {
     token: Token,
     capacity: u64,
     quota: u64,
+    free_bytes: Box<dyn Fn() -> u64 + Send>,
     log: Box<dyn Fn(&str) + Send>,
 }
 
@@ -38,12 +41,20 @@ pub struct Server {
     pool: Pool,
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<Result<(), Error>>>,
+    /// A forked child shares `stop`, and must not end the parent's server.
+    started_by: u32,
 }
 
 impl ServerBuilder {
     /// The most that one connection may have. The default is all of the capacity.
     pub fn quota_bytes(self, quota: u64) -> Self {
         Self { quota, ..self }
+    }
+
+    /// Asks `free_bytes` before each loan, and lends no more. Without it, a capacity that the machine
+    /// cannot back lets one request run the process out of memory.
+    pub fn limited_by(self, free_bytes: impl Fn() -> u64 + Send + 'static) -> Self {
+        Self { free_bytes: Box::new(free_bytes), ..self }
     }
 
     /// Calls `log` with a line for each loan, return and refusal.
@@ -83,6 +94,7 @@ impl ServerBuilder {
         };
         let thread = thread::Builder::new().name("offramp-serve".into()).spawn(|| lender.run());
         Ok(Server {
+            started_by: std::process::id(),
             addresses: bound,
             pool,
             stop,
@@ -105,7 +117,13 @@ impl Server {
     ///
     /// Memory is mapped and pinned when a client asks for it.
     pub fn builder(token: Token, capacity_bytes: u64) -> ServerBuilder {
-        ServerBuilder { token, capacity: capacity_bytes, quota: u64::MAX, log: Box::new(|_| {}) }
+        ServerBuilder {
+            token,
+            capacity: capacity_bytes,
+            quota: u64::MAX,
+            free_bytes: Box::new(|| u64::MAX),
+            log: Box::new(|_| {}),
+        }
     }
 
     /// Where it listens.
@@ -129,7 +147,9 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if rustix::io::write(&self.stop, &1u64.to_ne_bytes()).is_ok() {
+        if std::process::id() != self.started_by {
+            std::mem::forget(self.thread.take());
+        } else if rustix::io::write(&self.stop, &1u64.to_ne_bytes()).is_ok() {
             self.thread.take().map(JoinHandle::join);
         }
     }
@@ -180,14 +200,17 @@ impl Lender {
             {
                 return Err(Error::new(ErrorKind::Unavailable, "the RDMA device was removed"));
             }
+            (None, RDMA_CM_EVENT_DISCONNECTED) => {
+                self.end_loan(event.subject, "the client disconnected")
+            }
             (None, _) => self.end_loan(event.subject, &event.description),
         }
         Ok(())
     }
 
     fn answer(&mut self, id: Id, request: &[u8], reads: u8) {
-        let ServerBuilder { token, capacity, quota, log } = &self.options;
-        let available = (capacity - self.pool.stats().mapped_bytes).min(*quota);
+        let ServerBuilder { token, capacity, quota, free_bytes, log } = &self.options;
+        let available = (capacity - self.pool.stats().mapped_bytes).min(*quota).min(free_bytes());
         let available_bytes = available - available % page_bytes();
         let within_quota = |bytes| {
             if bytes <= available_bytes {
@@ -212,8 +235,8 @@ impl Lender {
     }
 
     fn end_loan(&mut self, key: usize, cause: &str) {
-        if self.loans.remove(&key).is_some() {
-            (self.options.log)(&format!("took a loan back: {cause}"));
+        if let Some(bytes) = self.loans.remove(&key).map(|loan| loan.bytes) {
+            (self.options.log)(&format!("took {bytes} bytes back: {cause}"));
         }
     }
 }
