@@ -81,6 +81,18 @@ impl Borrowed {
         ticket.wait().into_result().unwrap();
     }
 
+    /// Keeps reads in flight until `fault`, which runs beside them, has cost some.
+    fn read_until_lost_to(&self, fault: impl FnOnce() + Send) {
+        thread::scope(|scope| {
+            let mut lost = self.reads_lost_to(|| drop(scope.spawn(fault)));
+            let start = Instant::now();
+            while lost == 0 {
+                assert!(start.elapsed() < PATIENCE);
+                lost = self.reads_lost_to(|| {});
+            }
+        });
+    }
+
     /// Starts reads, lets `fault` happen, and counts those that are lost. Every buffer must come back.
     fn reads_lost_to(&self, fault: impl FnOnce()) -> usize {
         let tickets = self.start_reads(32);
@@ -231,7 +243,7 @@ mod verbs {
         let server = Peer::start("server", own_addresses()[0]);
         let (address, borrowed) = (server.1, Borrowed::from(server.1));
         borrowed.fill(1);
-        assert!(borrowed.reads_lost_to(|| drop(server)) > 0);
+        borrowed.read_until_lost_to(|| drop(server));
         assert_eq!(borrowed.reads_lost_to(|| {}), 32);
         let restarted = Peer::start("server", address);
         assert!(Borrowed::from(restarted.1).holds(0));
@@ -313,7 +325,7 @@ mod guest {
         );
     }
 
-    /// On a device of its own: a Soft-RoCE device that tried to disconnect while down never connects again.
+    /// On a device of its own, because after this fault a Soft-RoCE device takes no new connections.
     #[test]
     #[ignore = "takes a link down: `cargo xtask matrix`"]
     fn a_link_that_goes_down_ends_every_read_and_the_loan() {
@@ -325,7 +337,7 @@ mod guest {
         let addresses = [format!("198.18.{number}.1:0").parse().unwrap(), own_addresses()[0]];
         let server = Server::builder(token(), MIB).listen(&addresses).unwrap();
         let borrowed = Borrowed::from(server.addresses()[0]);
-        assert!(borrowed.reads_lost_to(|| shell(&format!("ip link set {link} down"))) > 0);
+        borrowed.read_until_lost_to(|| shell(&format!("ip link set {link} down")));
         eventually(|| server.lent_bytes() == 0);
         shell(&format!("ip link set {link} up"));
         assert_eq!(borrowed.reads_lost_to(|| {}), 32);

@@ -101,9 +101,9 @@ impl Runtime {
         }
         self.0.change(|state| {
             let (last, tiers) = (state.memory.last, &mut state.memory.tiers);
-            let host = tiers[..=last]
-                .iter()
-                .rposition(|tier| tier.space.store().kind() == StoreKind::Host);
+            let host = tiers[..=last].iter().rposition(|tier| {
+                tier.space.store().kind() == StoreKind::Host && !tier.mirrors_sources
+            });
             let tier = Tier::behind(host.unwrap_or(0), Space::new(store), Arc::new(engine));
             let id = SourceId { tier: tiers.len(), serial: tier.serial };
             tiers.push(tier);
