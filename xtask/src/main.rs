@@ -1,13 +1,20 @@
 //! Development tasks: `cargo xtask --help`.
 #![forbid(unsafe_code)]
 
+mod api;
 mod bench;
 mod cargo;
 mod codegen;
 mod cuda;
+mod examples;
+mod features;
+mod fuzz;
 mod guest;
 mod layers;
 mod matrix;
+mod memcheck;
+mod package;
+mod soak;
 
 use clap::{Parser, Subcommand};
 
@@ -23,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Write each crate's public API to its `api.txt`
+    Api(api::Options),
     /// Measure Offramp against its peers, as ratios from one interleaved run
     Bench(bench::Options),
     /// Pack the `gpu` cell and benchmark for a GPU host with no Rust and no network
@@ -31,21 +40,40 @@ enum Task {
     Codegen(codegen::Options),
     /// Build `offramp` with candle's CUDA kernels, using CUDA from conda-forge
     Cuda(cuda::toolkit::Options),
+    /// Build and run the examples that extend each layer from outside the workspace
+    Examples(examples::Options),
+    /// Check each crate alone, with no features and with each one
+    Features(features::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Fail if a crate depends on one that it may not
     Layers,
     /// Run the tests on each kind of hardware, or say why they cannot run
     Matrix(matrix::Options),
+    /// Look for memory errors in the crates that use `unsafe`
+    Memcheck(memcheck::Options),
+    /// Package the published crates, and try the command that they build
+    Package(package::Options),
+    /// Run weights, an optimizer and a KV cache on one runtime, under faults
+    Soak(soak::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match cli.task {
+        Task::Api(options) => api::run(&options, cli.json),
         Task::Bench(options) => bench::run(&options, cli.json),
         Task::Bundle(options) => cuda::bundle::run(&options, cli.json),
         Task::Codegen(options) => codegen::run(&options),
         Task::Cuda(options) => cuda::toolkit::run(&options, cli.json),
+        Task::Examples(options) => examples::run(&options, cli.json),
+        Task::Features(options) => features::run(&options, cli.json),
+        Task::Fuzz(options) => fuzz::run(&options, cli.json),
         Task::Layers => layers::run(),
         Task::Matrix(options) => matrix::run(&options, cli.json),
+        Task::Memcheck(options) => memcheck::run(&options, cli.json),
+        Task::Package(options) => package::run(&options, cli.json),
+        Task::Soak(options) => soak::run(&options, cli.json),
     }
 }
