@@ -20,6 +20,18 @@ pub(crate) fn cargo(words: &str) -> Command {
     command
 }
 
+/// The workspace's own packages and folders, as cargo describes them.
+pub(crate) fn metadata() -> Result<Value> {
+    let output = cargo("metadata --no-deps --format-version 1").output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+pub(crate) fn published(metadata: &Value) -> impl Iterator<Item = &Value> {
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    packages.filter(|package| package["publish"].is_null())
+}
+
 /// Runs a build, and returns its test programs or else its other programs.
 pub(crate) fn executables(build: &mut Command, tests: bool) -> Result<Vec<PathBuf>> {
     let output =

@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::cargo::cargo;
+use crate::cargo::{metadata, published};
 
 /// Each published crate, and the workspace's crates that it may depend on, without their prefix.
 const LAYERS: [(&str, &str); 15] = [
@@ -25,9 +25,7 @@ const BACK_END: &str = "transfer mr sys";
 const WORKLOAD: &str = "sched plan transfer mr cuda";
 
 pub(crate) fn run() -> Result<()> {
-    let output = cargo("metadata --no-deps --format-version 1").output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let violations = violations(&serde_json::from_slice(&output.stdout)?);
+    let violations = violations(&metadata()?);
     ensure!(violations.is_empty(), "{}", violations.join("\n"));
     println!("every crate keeps to its layer");
     Ok(())
@@ -37,8 +35,7 @@ pub(crate) fn run() -> Result<()> {
 fn violations(metadata: &Value) -> Vec<String> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mut found = Vec::new();
-    for package in list(&metadata["packages"]).iter().filter(|package| package["publish"].is_null())
-    {
+    for package in published(metadata) {
         let name = package["name"].as_str().unwrap_or_default();
         let Some((_, allowed)) = LAYERS.iter().find(|(layer, _)| *layer == name) else {
             found.push(format!("{name} is in no layer: add it to xtask/src/layers.rs"));

@@ -62,7 +62,7 @@ fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match cli.task {
-        Task::Api(options) => api::run(&options, cli.json),
+        Task::Api(options) => api::run(&options),
         Task::Bench(options) => bench::run(&options, cli.json),
         Task::Bundle(options) => cuda::bundle::run(&options, cli.json),
         Task::Codegen(options) => codegen::run(&options),

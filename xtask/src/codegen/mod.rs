@@ -28,20 +28,21 @@ enum Target {
 pub(crate) fn run(options: &Options) -> Result<()> {
     if options.only != Some(Target::Verbs) {
         for (path, text) in catalog::generate()? {
-            emit(path, &text, options.check)?;
+            emit(path, &text, options.check, "codegen")?;
         }
     }
     if options.only != Some(Target::Catalog) {
-        emit(verbs::OUTPUT, &verbs::generate()?, options.check)?;
+        emit(verbs::OUTPUT, &verbs::generate()?, options.check, "codegen")?;
     }
     Ok(())
 }
 
-fn emit(path: &'static str, text: &str, check: bool) -> Result<()> {
+/// Writes a file that `task` generates or, with `check`, fails if it is stale.
+pub(crate) fn emit(path: &str, text: &str, check: bool, task: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|committed| committed.lines().eq(text.lines())) {
         println!("{path} is current");
         return Ok(());
     }
-    ensure!(!check, "{path} differs from its sources: run `cargo xtask codegen`");
-    fs::write(path, text).context(path)
+    ensure!(!check, "{path} differs from its sources: run `cargo xtask {task}`");
+    fs::write(path, text).context(path.to_owned())
 }
