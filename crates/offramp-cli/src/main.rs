@@ -10,8 +10,10 @@ macro_rules! note {
 
 mod calibrate;
 mod catalog;
+mod completions;
 mod doctor;
 mod estimate;
+mod examples;
 mod files;
 mod kv;
 mod plan;
@@ -23,7 +25,7 @@ mod topo;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Runs a model larger than its memory budget, at the speed of the slowest link.
 #[derive(Parser)]
@@ -39,7 +41,6 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Generate text with a model that streams from disk
-    #[command(after_help = run::EXAMPLES)]
     Run(run::Options),
     /// Say whether a model or a trace fits a machine, and how fast it will run
     Plan(plan::Options),
@@ -57,10 +58,13 @@ enum Command {
     Kv(kv::Options),
     /// Lend this machine's memory over RDMA. The traffic is not encrypted
     Serve(serve::Options),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = examples::attach(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
         Command::Run(options) => run::run(&options, cli.json),
         Command::Plan(options) => plan::run(&options, cli.json),
@@ -71,6 +75,7 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::run(&options, cli.json),
         Command::Kv(options) => kv::run(&options, cli.json),
         Command::Serve(options) => serve::run(&options, cli.json),
+        Command::Completions(options) => completions::run(&options, Cli::command(), cli.json),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

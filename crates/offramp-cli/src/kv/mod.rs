@@ -16,7 +16,6 @@ pub(crate) struct Options {
 #[derive(Subcommand)]
 enum Command {
     /// Replay a serving trace at each capacity, and compare the hits with LRU's and the optimum
-    #[command(after_help = replay::EXAMPLES)]
     Replay(replay::Options),
 }
 

@@ -11,11 +11,6 @@ use offramp::kv::{HitDensity, Lru, Trace};
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  offramp kv replay conversation.jsonl --capacity 1000,10000,50000
-  zcat agents.jsonl.gz | offramp kv replay - --capacity 20000";
-
 #[derive(Args)]
 pub(super) struct Options {
     /// One request a line, as JSON with `hash_ids`, or - for standard input

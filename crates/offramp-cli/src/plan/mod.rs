@@ -14,14 +14,7 @@ use hardware::Hardware;
 /// No model's configuration is larger.
 const MOST_CONFIG_BYTES: u64 = 1 << 20;
 
-const EXAMPLES: &str = "\
-Examples:
-  offramp plan ./my-model --budget 25%
-  offramp plan config.json --gpu \"RTX 4090\" --host-memory 64GiB --disk \"NVMe Gen4\" --report plan.html
-  offramp plan trace.json --machine machine.json --timeline timeline.json";
-
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
 pub(crate) struct Options {
     /// A checkpoint's folder, a config.json, or a trace
     input: PathBuf,

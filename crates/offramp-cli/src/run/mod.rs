@@ -18,7 +18,7 @@ use offramp::candle::Sampler;
 use offramp::rdma::Client;
 use offramp::text::Tokenizer;
 use offramp::{Budget, Model, Remote, Runtime, placement};
-pub(crate) use options::{EXAMPLES, Options};
+pub(crate) use options::Options;
 use report::Report;
 
 const SYNTHETIC_SEED: u64 = 0;

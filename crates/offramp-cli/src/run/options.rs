@@ -7,12 +7,6 @@ use offramp::{Budget, Device};
 
 use crate::token::TokenSource;
 
-pub(crate) const EXAMPLES: &str = "\
-Examples:
-  offramp run
-  offramp run HuggingFaceTB/SmolLM2-135M-Instruct --budget 25% --prompt \"The capital of France is\"
-  offramp run ./my-model --budget 6GiB --chat --prompt \"Why is the sky blue?\" --tokens 200";
-
 #[derive(Args)]
 #[command(group = ArgGroup::new("input").args(["prompt", "prompt_ids"]))]
 pub(crate) struct Options {
