@@ -69,7 +69,7 @@ fn import(criterion: &mut Criterion) {
             tree.add(switch / 2, &chain, ids);
         }
     }
-    let machine = Topology::load(tree.root()).unwrap();
+    let machine = Topology::open(tree.root()).unwrap();
     let mut group = criterion.benchmark_group("import 16 GPUs and 16 NICs, with all pairs");
     for (format, text) in [
         ("nvidia-smi", machine.to_matrix()),

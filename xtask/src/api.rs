@@ -25,7 +25,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     // Together, the workspace's members turn on every feature that needs no toolkit.
     let mut doc = cargo("doc --quiet --workspace --no-deps --lib");
     doc.args(["--features", "offramp/jemalloc,offramp/optim,offramp-transfer/testing"]);
-    doc.args(["--features", "offramp-cuda/testing,offramp-valkey/testing"]);
     doc.env("RUSTDOC", std::path::absolute("xtask/rustdoc-json")?);
     doc.env("RUSTDOCFLAGS", "-Zunstable-options --output-format json");
     ensure!(doc.status()?.success(), "rustdoc failed");
@@ -68,6 +67,7 @@ fn items(rustdoc_json: &Path, library: &str) -> Result<Vec<String>> {
         let line = shorten(&item.to_string());
         if let Some((_, [name, target])) = implementation.captures(&line).map(|all| all.extract()) {
             implementations.insert(item.id());
+            let target = target.split(" where ").next().unwrap_or(target);
             if !UNSTABLE_TRAITS.contains(&name.trim_start_matches('!')) {
                 traits.entry(target.to_owned()).or_default().insert(name.to_owned());
             }

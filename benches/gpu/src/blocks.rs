@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use offramp_cuda::cudarc::driver::sys;
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
+use offramp_testing::cuda::Kernels;
 use offramp_transfer::{Engine, Extent, Job, Space};
 
 use crate::link::{addresses, pinned_store};
@@ -44,7 +44,7 @@ impl Blocks {
             engine: CudaEngine::new(device)?,
             kernels: Kernels::new(device.context().new_stream()?)?,
             sources: sources.into_iter().map(Arc::new).collect(),
-            targets: scatter(Space::new(DeviceStore::new(device, 2 * bytes)?), 2)?,
+            targets: scatter(Space::new(CudaStore::new(device, 2 * bytes)?), 2)?,
         };
         blocks.through_the_engine()?;
         for (source, target) in zip(&blocks.sources, &blocks.targets).step_by(7) {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use offramp_cuda::cudarc::driver::{CudaStream, sys};
-use offramp_cuda::{Device, DeviceStore};
+use offramp_cuda::{CudaStore, Device};
 use offramp_mr::Pool;
 use offramp_transfer::{Extent, HostStore, Space};
 
@@ -37,7 +37,7 @@ impl Link {
         Ok(Self {
             stream: device.context().new_stream()?,
             host: Space::new(pinned_store(device, bytes)?).allocate(bytes)?,
-            gpu: Space::new(DeviceStore::new(device, bytes)?).allocate(bytes)?,
+            gpu: Space::new(CudaStore::new(device, bytes)?).allocate(bytes)?,
         })
     }
 

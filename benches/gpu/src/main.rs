@@ -12,8 +12,8 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::Parser;
-use offramp_cuda::testing::StandIn;
 use offramp_cuda::{CudaEngine, Device};
+use offramp_testing::cuda::StandIn;
 use offramp_transfer::Engine;
 use serde_json::{Map, Value, json};
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_sched::{Runtime, Use};
+use offramp_testing::cuda::Kernels;
 use offramp_transfer::{ALIGNMENT, Extent, Space, StoreKind};
 
 use crate::link::{Direction, pinned_store};
@@ -50,7 +50,7 @@ impl Streaming {
     ) -> Result<Self> {
         let stream = device.context().new_stream()?;
         let host = pinned_store(device, bytes + GPU_BYTES)?;
-        let runtime = Runtime::builder(DeviceStore::new(device, GPU_BYTES)?)
+        let runtime = Runtime::builder(CudaStore::new(device, GPU_BYTES)?)
             .tier(host, CudaEngine::new(device)?)
             .build()
             .on_stream(device.stream(stream.clone())?);
@@ -67,7 +67,7 @@ impl Streaming {
             direction,
             kernels: Kernels::new(stream)?,
             kernel_time: Duration::ZERO,
-            checksum: Space::new(DeviceStore::new(device, 64 << 10)?).allocate(ALIGNMENT)?,
+            checksum: Space::new(CudaStore::new(device, 64 << 10)?).allocate(ALIGNMENT)?,
         };
         streaming.plan(Duration::ZERO)?;
         Ok(streaming)

@@ -15,7 +15,7 @@ const BLOCK_BYTES: u64 = 4096;
 const BUDGET_BYTES: u64 = (BLOCKS as u64 + 256) * BLOCK_BYTES;
 /// With the lengths below, they add up to more than the cache holds.
 const CONVERSATIONS: usize = 30_000;
-const MOST_BLOCKS_A_TURN: usize = 32;
+const MAX_BLOCKS_A_TURN: usize = 32;
 const REQUESTS_A_ROUND: usize = 10_000;
 /// These fill the cache and then its history.
 const UNTIMED_ROUNDS: usize = 14;
@@ -26,7 +26,7 @@ pub(super) fn run(rounds: usize, samples: &mut Samples) -> Result<Obstacle> {
     };
     let runtime = Runtime::builder(store).build();
     let builder = KvCache::builder(&runtime, BLOCK_BYTES).capacity_blocks(BLOCKS);
-    let cache = builder.compute_bytes(BUDGET_BYTES).build()?;
+    let cache = builder.set_aside_bytes(BUDGET_BYTES).build()?;
     let (mut conversations, mut rng) =
         (vec![Vec::new(); CONVERSATIONS], fastrand::Rng::with_seed(0));
     for round in 0..UNTIMED_ROUNDS + rounds {
@@ -34,7 +34,7 @@ pub(super) fn run(rounds: usize, samples: &mut Samples) -> Result<Obstacle> {
             let keys = &mut conversations[rng.usize(..CONVERSATIONS)];
             keys.truncate(if rng.u8(..5) == 0 { 0 } else { usize::MAX });
             let random_key = |rng: &mut fastrand::Rng| Key(std::array::from_fn(|_| rng.u8(..)));
-            keys.extend((0..rng.usize(1..=MOST_BLOCKS_A_TURN)).map(|_| random_key(&mut rng)));
+            keys.extend((0..rng.usize(1..=MAX_BLOCKS_A_TURN)).map(|_| random_key(&mut rng)));
             keys.clone()
         };
         let requests: Vec<Vec<Key>> = (0..REQUESTS_A_ROUND).map(&mut next_turn).collect();

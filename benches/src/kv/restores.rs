@@ -12,7 +12,7 @@ use offramp::kv::{Builder, Key, KvCache, Namespace};
 use offramp::sched::Runtime;
 use offramp::transfer::{HostStore, Space};
 use offramp::valkey::Client;
-use offramp::valkey::testing::{Server, program};
+use offramp_testing::valkey::{Server, program};
 use rustix::fs::OFlags;
 
 use super::Obstacle;

@@ -8,7 +8,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use offramp::optim::DType;
 use offramp::sched::Runtime;
-use offramp::transfer::{DiskEngine, FileStore, HostStore, IoMode, Space};
+use offramp::transfer::{DiskEngine, DiskStore, HostStore, IoMode, Space};
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::Options;
@@ -23,7 +23,7 @@ const STEPS_IN_A_ROUND: usize = 2;
 const PAUSE: Duration = Duration::from_millis(30);
 
 fn runtime(options: &Options, budget_bytes: u64) -> Result<Runtime> {
-    let spill = FileStore::spill(&options.folder, 1 << 50, IoMode::default())?;
+    let spill = DiskStore::spill(&options.folder, 1 << 50, IoMode::default())?;
     let engine = DiskEngine::new(&spill)?;
     Ok(Runtime::builder(HostStore::new(budget_bytes)?).tier(spill, engine).build())
 }

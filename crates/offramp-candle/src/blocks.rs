@@ -61,7 +61,7 @@ impl Footprint {
     }
 
     /// Refuses a budget below the smallest that works.
-    pub fn check_budget(&self, budget_bytes: u64) -> Result<(), Error> {
+    pub(crate) fn check_budget(&self, budget_bytes: u64) -> Result<(), Error> {
         let smallest = self.smallest_budget_bytes;
         if budget_bytes >= smallest {
             return Ok(());

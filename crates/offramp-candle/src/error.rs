@@ -14,11 +14,11 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A file is missing or malformed, or the files disagree.
-    BadModel,
+    InvalidData,
     /// The model is valid, but uses an architecture, an option or a type that is not implemented.
     Unsupported,
     /// The input does not suit the model, such as a token id out of range.
-    InvalidInput,
+    InvalidRequest,
     /// The budget cannot hold one row. The message names the smallest that can.
     BudgetTooSmall,
     /// The runtime could not provide the weights, or the GPU failed.

@@ -112,7 +112,7 @@ impl Embedding {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= rows) {
             let message =
                 format!("token id {id} is out of range: {name:?} has ids 0 to {}", rows - 1);
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
         let mut output = vec![0.0; ids.len() * self.table.columns()];
         self.table.gather(ids.iter().map(|&id| id as usize), &mut output)?;

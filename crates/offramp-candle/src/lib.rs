@@ -4,7 +4,7 @@
 //! which are candle modules. Weights stay in their stored type and are multiplied where they
 //! land, so the budget counts every byte of them. On the CPU, arithmetic is float32 and each
 //! output is summed in one fixed order, so results do not depend on the budget or the number of
-//! threads. With the `cuda` feature, [`Weights::on_device`] computes on a GPU.
+//! threads. With the `candle-cuda` feature, [`Weights::on_device`] computes on a GPU.
 //!
 //! ```
 //! use candle_core::{DType, Device, Module, Tensor};
@@ -41,6 +41,5 @@ pub use blocks::Footprint;
 pub use decoder::{Config, Context, Decoder, Sampler, write_synthetic};
 pub use error::{Error, ErrorKind};
 pub use layers::{Embedding, Linear};
-#[cfg(feature = "cuda")]
-pub use on_device::cuda::cuda_device;
+pub use on_device::cuda_device;
 pub use weights::Weights;

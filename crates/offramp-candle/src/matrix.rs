@@ -15,7 +15,7 @@ use crate::element::Element;
 use crate::kernel::Rows;
 
 /// How many scattered rows are asked of the disk at once.
-const MOST_ROWS_AT_ONCE: usize = 64;
+const MAX_ROWS_AT_ONCE: usize = 64;
 
 pub(crate) type FileBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -112,8 +112,8 @@ impl Matrix {
                 None => absent.push((row, output)),
             }
         }
-        let most_cost = (self.layout.row_bytes as u64).next_multiple_of(ALIGNMENT) + ALIGNMENT;
-        let batch = ((runtime.spare_bytes() / most_cost / 2) as usize).clamp(1, MOST_ROWS_AT_ONCE);
+        let max_cost = (self.layout.row_bytes as u64).next_multiple_of(ALIGNMENT) + ALIGNMENT;
+        let batch = ((runtime.spare_bytes() / max_cost / 2) as usize).clamp(1, MAX_ROWS_AT_ONCE);
         absent.chunks_mut(batch).try_for_each(|batch| self.read_rows(offloaded, batch))
     }
 

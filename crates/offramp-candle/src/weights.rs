@@ -43,7 +43,7 @@ impl Weights {
 
     /// As [`new`](Self::new), for layers that compute on `device` with candle's kernels.
     ///
-    /// For a GPU, which needs the `cuda` feature, the runtime's compute tier must be that GPU's
+    /// For a GPU, which needs the `candle-cuda` feature, the runtime's compute tier must be that GPU's
     /// memory with a host tier behind it. Products are then in the stored type, on candle's stream.
     pub fn on_device(
         runtime: &Runtime,
@@ -52,7 +52,7 @@ impl Weights {
     ) -> Result<Self, Error> {
         let runtime = match device {
             Device::Cpu => runtime.clone(),
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "candle-cuda")]
             Device::Cuda(gpu) => {
                 if checkpoint.tensors().values().any(|tensor| tensor.dtype == Element::Bf16.name())
                 {
@@ -61,7 +61,8 @@ impl Weights {
                 crate::on_device::cuda::ordered(runtime, gpu)?
             }
             _ => {
-                let message = "the only GPUs are CUDA's, with offramp-candle's `cuda` feature";
+                let message =
+                    "the only GPUs are CUDA's, with offramp-candle's `candle-cuda` feature";
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
         };
@@ -76,7 +77,7 @@ impl Weights {
         let on_gpu = runtime.is_on_device();
         if on_gpu != device.as_ref().is_some_and(Device::is_cuda) {
             let message = "the runtime and the layers must both be on the CPU, or both on a GPU";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
         let (footprint, budget) = (Footprint::of(&checkpoint), runtime.budget_bytes());
         // Several blocks also have to fit the host tier that they cross.
@@ -107,7 +108,7 @@ impl Weights {
     ) -> Result<Self, Error> {
         let mut files = HashMap::<_, FileBytes>::new();
         for StoredTensor { file, file_range, .. } in checkpoint.tensors().values() {
-            let bad = |cause: &dyn Display| Error::in_file(ErrorKind::BadModel, file, cause);
+            let bad = |cause: &dyn Display| Error::in_file(ErrorKind::InvalidData, file, cause);
             if !files.contains_key(file) {
                 files.insert(file.clone(), Arc::new(load(file).map_err(|cause| bad(&cause))?));
             }
@@ -173,7 +174,7 @@ impl Weights {
         let StoredTensor { shape, file, .. } = self.stored(name)?;
         if !fits(shape) {
             let cause = format!("{name:?} has shape {shape:?}, and the model needs {wanted}");
-            return Err(Error::in_file(ErrorKind::BadModel, file, cause));
+            return Err(Error::in_file(ErrorKind::InvalidData, file, cause));
         }
         self.matrix(name)
     }
@@ -181,7 +182,7 @@ impl Weights {
     fn stored(&self, name: &str) -> Result<&StoredTensor, Error> {
         let missing = || {
             Error::in_file(
-                ErrorKind::BadModel,
+                ErrorKind::InvalidData,
                 &self.path,
                 format_args!("no tensor is named {name:?}"),
             )

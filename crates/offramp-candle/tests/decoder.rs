@@ -196,7 +196,7 @@ fn a_failure_leaves_the_context_as_it_was() {
     let error =
         decoder.forward(&[PROMPT.repeat(50), vec![300]].concat(), &mut context).unwrap_err();
     assert!(
-        error.kind() == ErrorKind::InvalidInput && error.to_string().contains("token id 300"),
+        error.kind() == ErrorKind::InvalidRequest && error.to_string().contains("token id 300"),
         "{error}"
     );
     let logits = decoder.forward(&PROMPT[5..], &mut context).unwrap();
@@ -234,16 +234,16 @@ fn a_model_that_cannot_run_is_refused_with_its_cause() {
         (json!({"use_sliding_window": true}), ErrorKind::Unsupported, "sliding-window"),
         (json!({"quantization_config": {}}), ErrorKind::Unsupported, "quantized"),
         (json!({"partial_rotary_factor": 0.5}), ErrorKind::Unsupported, "partial_rotary_factor"),
-        (json!({"rms_norm_eps": -1}), ErrorKind::BadModel, "negative"),
-        (json!({"num_hidden_layers": 2}), ErrorKind::BadModel, "only 2 layers"),
-        (json!({"num_attention_heads": 0}), ErrorKind::BadModel, "nonzero"),
-        (json!({"num_key_value_heads": 4}), ErrorKind::BadModel, "must divide"),
+        (json!({"rms_norm_eps": -1}), ErrorKind::InvalidData, "negative"),
+        (json!({"num_hidden_layers": 2}), ErrorKind::InvalidData, "only 2 layers"),
+        (json!({"num_attention_heads": 0}), ErrorKind::InvalidData, "nonzero"),
+        (json!({"num_key_value_heads": 4}), ErrorKind::InvalidData, "must divide"),
         (
             json!({"intermediate_size": 4_000_000_000u32}),
-            ErrorKind::BadModel,
+            ErrorKind::InvalidData,
             "has shape [132, 60]",
         ),
-        (json!({"num_hidden_layers": 4_000_000_000u32}), ErrorKind::BadModel, "model.layers.3."),
+        (json!({"num_hidden_layers": 4_000_000_000u32}), ErrorKind::InvalidData, "model.layers.3."),
     ] {
         let opened = Config::from_json(&config_json(&changes).to_string()).and_then(|config| {
             model.config = config;
@@ -273,7 +273,7 @@ fn the_pass_for_a_device_agrees_with_ours_and_keeps_to_its_plan() {
         let (mut our_context, mut their_context) = (Context::default(), Context::default());
         for tokens in [&PROMPT[..5], &PROMPT[5..6], &PROMPT[6..], &PROMPT[..1]] {
             let refusal = theirs.forward(&[&[1; 512][..], &[300]].concat(), &mut their_context);
-            assert_eq!(refusal.unwrap_err().kind(), ErrorKind::InvalidInput);
+            assert_eq!(refusal.unwrap_err().kind(), ErrorKind::InvalidRequest);
             assert_close(
                 &ours.forward(tokens, &mut our_context).unwrap(),
                 &theirs.forward(tokens, &mut their_context).unwrap(),
@@ -293,11 +293,11 @@ fn exported_keys_and_values_stand_in_for_their_prefill() {
         let wanted = from.forward(&PROMPT, &mut whole).unwrap();
         for tokens in [0..4, 4..4, 4..9] {
             let mut bytes = vec![0; tokens.len() * from.kv_bytes_per_token()];
-            from.export(&whole, tokens, &mut bytes).unwrap();
-            to.import(&mut restored, &bytes).unwrap();
+            from.export_kv(&whole, tokens, &mut bytes).unwrap();
+            to.import_kv(&mut restored, &bytes).unwrap();
         }
-        assert!(from.export(&whole, 11..12, &mut vec![0; from.kv_bytes_per_token()]).is_err());
-        assert!(to.import(&mut restored, &[0; 4]).is_err() && restored.tokens() == 9);
+        assert!(from.export_kv(&whole, 11..12, &mut vec![0; from.kv_bytes_per_token()]).is_err());
+        assert!(to.import_kv(&mut restored, &[0; 4]).is_err() && restored.tokens() == 9);
         assert_close(&wanted, &to.forward(&PROMPT[9..], &mut restored).unwrap());
     }
 }

@@ -59,7 +59,7 @@ fn they_equal_candles_layers_and_their_order_is_learned() -> Result<()> {
 #[test]
 fn wrong_names_types_and_inputs_are_errors() -> Result<()> {
     let (_, weights, _) = offloaded();
-    assert_eq!(weights.linear("down").unwrap_err().kind(), ErrorKind::BadModel);
+    assert_eq!(weights.linear("down").unwrap_err().kind(), ErrorKind::InvalidData);
     let error = weights.linear("counts").unwrap_err();
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("U8"), "{error}");
     assert!(weights.linear("up")?.forward(&seeded(&[4, 50], DType::F32)).is_err());

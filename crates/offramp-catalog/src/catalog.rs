@@ -8,8 +8,8 @@ use crate::names::{self, model, squash};
 use crate::{Device, Error, Family, Link, LinkKind, Measurement, PerfClass, PerfDataset, json};
 
 const VERSION: u64 = 1;
-const MOST_ENTRIES: usize = 2000;
-const MOST_ALIASES: usize = 32;
+const MAX_ENTRIES: usize = 2000;
+const MAX_ALIASES: usize = 32;
 
 /// Families, devices, links and classes by capacity. The default is empty.
 #[derive(Clone, Debug, Default)]
@@ -45,13 +45,8 @@ impl Catalog {
         let hardware = json::parse(include_str!("../generated/hardware.json"));
         Self {
             hardware: hardware.expect("codegen validates it"),
-            classes: Self::builtin_classes().classes().to_vec(),
+            classes: PerfDataset::builtin().classes().to_vec(),
         }
-    }
-
-    /// The built-in classes by capacity, which rigspark can load.
-    pub fn builtin_classes() -> PerfDataset {
-        PerfDataset::parse(include_str!("../generated/classes.json")).expect("codegen validates it")
     }
 
     /// Lays a document over this catalog: rigspark's JSON, or that of [`to_json`](Self::to_json).
@@ -62,7 +57,7 @@ impl Catalog {
         let format: Format = json::parse(text)?;
         if format.schema_version.is_some() {
             let mut classes = PerfDataset::parse(text)?.classes().to_vec();
-            require!(classes.len() <= MOST_ENTRIES, "there are more than {MOST_ENTRIES} classes");
+            require!(classes.len() <= MAX_ENTRIES, "there are more than {MAX_ENTRIES} classes");
             self.classes.retain(|old| classes.iter().all(|new| new.id != old.id));
             classes.append(&mut self.classes);
             self.classes = classes;
@@ -75,13 +70,11 @@ impl Catalog {
         );
         let Hardware { families, devices, links, measurements, .. } = json::parse(text)?;
         let entries = families.len() + devices.len() + links.len() + measurements.len();
-        require!(entries <= MOST_ENTRIES, "there are more than {MOST_ENTRIES} entries");
+        require!(entries <= MAX_ENTRIES, "there are more than {MAX_ENTRIES} entries");
         let aliases = devices.iter().map(|device| &device.aliases);
         require!(
-            aliases
-                .chain(links.iter().map(|link| &link.aliases))
-                .all(|of| of.len() <= MOST_ALIASES),
-            "an entry has more than {MOST_ALIASES} aliases"
+            aliases.chain(links.iter().map(|link| &link.aliases)).all(|of| of.len() <= MAX_ALIASES),
+            "an entry has more than {MAX_ALIASES} aliases"
         );
 
         let mut merged = self.clone();
@@ -244,7 +237,7 @@ impl Catalog {
 
 fn about(what: &str, name: &str, check: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
     check().map_err(|cause| {
-        Error::new(crate::ErrorKind::InvalidInput, format!("{what} {name:?}: {cause}"))
+        Error::new(crate::ErrorKind::InvalidData, format!("{what} {name:?}: {cause}"))
     })
 }
 

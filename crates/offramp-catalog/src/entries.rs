@@ -139,7 +139,8 @@ pub enum LinkKind {
     /// PCI Express.
     Pcie,
     /// NVLink, between GPUs.
-    Nvlink,
+    #[serde(rename = "nvlink")]
+    NvLink,
     /// NVLink-C2C, between a CPU and a GPU.
     C2c,
     /// A network adapter, through RDMA.
@@ -210,7 +211,7 @@ impl fmt::Display for LinkKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Pcie => "pcie",
-            Self::Nvlink => "nvlink",
+            Self::NvLink => "nvlink",
             Self::C2c => "c2c",
             Self::Nic => "nic",
             Self::Drive => "drive",

@@ -13,7 +13,7 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A document or a workload is malformed.
-    InvalidInput,
+    InvalidData,
     /// Nothing has that name. The message suggests the nearest names.
     UnknownName,
     /// The hardware is known, but not its speed under that back end.
@@ -36,7 +36,7 @@ macro_rules! require {
     ($holds:expr, $($message:tt)+) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::Error::new($crate::ErrorKind::InvalidInput, format!($($message)+)));
+            return Err($crate::Error::new($crate::ErrorKind::InvalidData, format!($($message)+)));
         }
     };
 }

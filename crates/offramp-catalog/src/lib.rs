@@ -30,5 +30,5 @@ pub use catalog::Catalog;
 pub use entries::{Basis, Device, Family, Figure, Fit, Link, LinkKind, Measurement};
 pub use error::{Error, ErrorKind};
 pub use estimate::{Estimate, Match, Workload};
-pub use json::MOST_DOCUMENT_BYTES;
+pub use json::MAX_DOCUMENT_BYTES;
 pub use perf::{BackendSource, PerfClass, PerfDataset, PerfSources};

@@ -2,9 +2,9 @@
 
 use crate::{Error, ErrorKind};
 
-const MOST_SUGGESTIONS: usize = 5;
+const MAX_SUGGESTIONS: usize = 5;
 /// Longer names are compared by their beginnings, since the comparison is quadratic.
-const MOST_COMPARED_LETTERS: usize = 64;
+const MAX_COMPARED_LETTERS: usize = 64;
 
 /// The words in front of a model's name that people leave out.
 const BRANDS: [(&str, &[&str]); 4] = [
@@ -40,7 +40,7 @@ pub(crate) fn unknown<'a, N: Iterator<Item = &'a String>>(
     asked: &str,
     entries: impl Iterator<Item = (&'a str, N)>,
 ) -> Error {
-    let shorten = |name: &str| String::from_iter(name.chars().take(MOST_COMPARED_LETTERS));
+    let shorten = |name: &str| String::from_iter(name.chars().take(MAX_COMPARED_LETTERS));
     let asked = shorten(asked);
     let scored = entries.filter_map(|(vendor, names)| {
         let (mut names, wanted) = (names.peekable(), model(&asked, vendor));
@@ -54,7 +54,7 @@ pub(crate) fn unknown<'a, N: Iterator<Item = &'a String>>(
     });
     let mut scored = Vec::from_iter(scored);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let nearest = Vec::from_iter(scored.iter().take(MOST_SUGGESTIONS).map(|(_, name)| *name));
+    let nearest = Vec::from_iter(scored.iter().take(MAX_SUGGESTIONS).map(|(_, name)| *name));
     let is_ambiguous = scored.get(1).is_some_and(|&(likeness, _)| likeness > 2.0);
     let problem = match is_ambiguous {
         true => format!("{asked:?} could be more than one {what}"),

@@ -55,7 +55,7 @@ fn the_built_in_catalog_is_valid_and_has_every_kind_of_link() {
     let (builtin, mut copy) = (Catalog::builtin(), Catalog::default());
     copy.overlay(&builtin.to_json()).unwrap();
     assert_eq!(copy.devices(), builtin.devices());
-    for kind in [LinkKind::Pcie, LinkKind::Nvlink, LinkKind::C2c, LinkKind::Nic, LinkKind::Drive] {
+    for kind in [LinkKind::Pcie, LinkKind::NvLink, LinkKind::C2c, LinkKind::Nic, LinkKind::Drive] {
         assert!(builtin.links().iter().any(|link| link.kind == kind));
     }
     let found = builtin.search("h 100");

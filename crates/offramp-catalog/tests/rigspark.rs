@@ -1,6 +1,6 @@
 //! rigspark's format and rules.
 
-use offramp_catalog::{Catalog, ErrorKind, MOST_DOCUMENT_BYTES, PerfDataset};
+use offramp_catalog::{ErrorKind, MAX_DOCUMENT_BYTES, PerfDataset};
 use serde_json::{Value, json};
 
 const GOLDEN: &str = include_str!("classes-v1.json");
@@ -18,7 +18,7 @@ fn a_catalog_is_written_back_the_same() {
     assert_eq!(PerfDataset::parse(GOLDEN).unwrap().to_json(), GOLDEN);
     let as_windows_saves_it = format!("\u{feff}{}", GOLDEN.replace('\n', "\r\n"));
     assert_eq!(PerfDataset::parse(&as_windows_saves_it).unwrap().to_json(), GOLDEN);
-    let builtin = Catalog::builtin_classes();
+    let builtin = PerfDataset::builtin();
     assert_eq!(PerfDataset::parse(&builtin.to_json()).unwrap(), builtin);
 }
 
@@ -56,12 +56,12 @@ fn each_broken_rule_is_named() {
     ] {
         let error = PerfDataset::parse(&with(pointer, value)).unwrap_err();
         assert!(
-            error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause),
+            error.kind() == ErrorKind::InvalidData && error.to_string().contains(cause),
             "{error}"
         );
     }
     assert!(PerfDataset::parse(&GOLDEN.replace("mlx", "vllm")).is_err());
-    let padded = GOLDEN.to_owned() + &" ".repeat(MOST_DOCUMENT_BYTES);
+    let padded = GOLDEN.to_owned() + &" ".repeat(MAX_DOCUMENT_BYTES);
     assert!(PerfDataset::parse(&padded).unwrap_err().to_string().contains("16 MiB"));
     for url in ["urn:isbn:1", "HTTP://me@[::1]:80/a b", "https://bücher.example?q"] {
         PerfDataset::parse(&with(&source("url"), json!(url))).unwrap();

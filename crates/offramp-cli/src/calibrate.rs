@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         return Ok(output.write_all(profile.to_json().as_bytes())?);
     }
     let mut row = |name: &str, value: String| writeln!(output, "{name:<14}{value}");
-    let directions = |Duplex { inward, outward }| {
+    let directions = |Duplex { inward, outward, .. }| {
         [inward, outward].map(|way| {
             format!("{}, latency {}", rate(way.bytes_per_second), microseconds(way.latency_seconds))
         })

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use offramp::catalog::{Catalog, Figure, MOST_DOCUMENT_BYTES};
+use offramp::catalog::{Catalog, Figure, MAX_DOCUMENT_BYTES, PerfDataset};
 use serde_json::json;
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ impl Overlays {
     pub(crate) fn load(&self) -> Result<Catalog> {
         let mut catalog = Catalog::builtin();
         for path in self.files() {
-            let text = crate::files::read_text(&path, MOST_DOCUMENT_BYTES as u64)?;
+            let text = crate::files::read_text(&path, MAX_DOCUMENT_BYTES as u64)?;
             catalog.overlay(&text).with_context(|| path.display().to_string())?;
         }
         Ok(catalog)
@@ -50,7 +50,7 @@ impl Overlays {
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     if options.rigspark {
-        return Ok(io::stdout().write_all(Catalog::builtin_classes().to_json().as_bytes())?);
+        return Ok(io::stdout().write_all(PerfDataset::builtin().to_json().as_bytes())?);
     }
     let (catalog, search) = (options.overlays.load()?, options.search.join(" "));
     let found = catalog.search(&search);

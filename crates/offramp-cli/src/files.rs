@@ -1,21 +1,14 @@
 //! Reading and writing the files that a command is given.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 
-/// Refuses a longer file than `most_bytes` without reading it all.
-pub(crate) fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
-    let (mut text, name) = (String::new(), path.display());
-    let read =
-        File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text));
-    let bytes = read.with_context(|| format!("cannot read {name}"))? as u64;
-    ensure!(bytes <= most_bytes, "{name} is larger than the limit of {}", ByteSize(most_bytes));
-    Ok(text)
+pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    offramp::transfer::read_text(path, max_bytes)
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Refuses an output that is named twice, is an input, or is a file of a model whose folder is an input.

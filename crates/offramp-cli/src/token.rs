@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use offramp::rdma::Token;
 
-const MOST_TOKEN_BYTES: u64 = 4096;
+const MAX_TOKEN_BYTES: u64 = 4096;
 
 /// Never an argument itself, which every user of the machine could read.
 #[derive(Args)]
@@ -22,7 +22,7 @@ impl TokenSource {
                 "a shared token is required: set OFFRAMP_TOKEN, or give --token-file",
             )?)?);
         };
-        Token::new(&crate::files::read_text(path, MOST_TOKEN_BYTES)?)
+        Token::new(&crate::files::read_text(path, MAX_TOKEN_BYTES)?)
             .with_context(|| path.display().to_string())
     }
 }

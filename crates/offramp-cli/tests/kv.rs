@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use common::{document, failure, run, scratch, tiny_model};
-use offramp::valkey::testing::{Server, free_port};
+use offramp_testing::valkey::{Server, free_port};
 use serde_json::{Value, json};
 
 fn replay(folder: &Path, lines: &str, capacities: &str) -> Command {

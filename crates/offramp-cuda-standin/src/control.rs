@@ -12,13 +12,13 @@ use crate::status::{Code, Refusal, Status};
 
 const DEFAULTS: [(&str, u64); 10] = [
     ("seed", 0),
-    ("most_delay_micros", 200),
+    ("max_delay_micros", 200),
     // Added to the time of every copy.
     ("copy_micros", 0),
     ("version", 13000),
     ("devices", 2),
     ("memory_bytes", 4 << 30),
-    ("most_registration_bytes", u64::MAX),
+    ("max_registration_bytes", u64::MAX),
     ("peer_access", 1),
     ("dma_buf", 1),
     // Whether a device can use the host's address of registered memory. Under WSL 2 it cannot.
@@ -70,7 +70,7 @@ impl Controls {
 
     /// Half of all work starts at once, so that a stream can also be early.
     pub(crate) fn delay(&mut self) -> Duration {
-        let most = self.get("most_delay_micros");
+        let most = self.get("max_delay_micros");
         Duration::from_micros(self.rng.u64(..=most) * u64::from(self.rng.bool()))
     }
 

@@ -5,7 +5,7 @@
 //! them. It refuses what the driver's documentation refuses or leaves undefined, and says why on
 //! standard error. It shares no code or declaration with the crates that it tests.
 //!
-//! `offramp_cuda::testing::StandIn` changes its settings, injects failures and reads its counts. A
+//! `offramp_testing::cuda::StandIn` changes its settings, injects failures and reads its counts. A
 //! whole process takes its settings from the environment:
 //!
 //! ```sh

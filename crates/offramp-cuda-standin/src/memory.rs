@@ -144,7 +144,7 @@ entry_points! {
         let below = driver.registrations.range(..address + bytes).next_back();
         let overlaps = below.is_some_and(|(start, held)| address < start + held.bytes);
         require(!overlaps, ALREADY_REGISTERED, "part of the range is registered already")?;
-        refuse_if(bytes > driver.controls.get("most_registration_bytes"), INVALID_VALUE)?;
+        refuse_if(bytes > driver.controls.get("max_registration_bytes"), INVALID_VALUE)?;
         let held = Registration { device, bytes, is_portable: flags & 1 == 1 };
         driver.registrations.insert(address, held.into());
         Ok(())

@@ -7,9 +7,9 @@ use std::error::Error;
 
 use offramp_cuda::cudarc::driver::{LaunchConfig, PushKernelArg};
 use offramp_cuda::cudarc::nvrtc::Ptx;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_sched::Runtime;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 const LAYERS: u32 = 32;
 const VALUES: u32 = 1 << 18;
@@ -27,9 +27,9 @@ pub(crate) fn stream_layers() -> Result<(), Box<dyn Error>> {
     let accumulate = module.load_function("accumulate")?;
     let mut sums = stream.alloc_zeros::<f32>(VALUES as usize)?;
 
-    let spill = FileStore::spill(std::env::temp_dir(), 64 << 20, IoMode::default())?;
+    let spill = DiskStore::spill(std::env::temp_dir(), 64 << 20, IoMode::default())?;
     let disk_engine = DiskEngine::new(&spill)?;
-    let runtime = Runtime::builder(DeviceStore::new(&device, 8 << 20)?)
+    let runtime = Runtime::builder(CudaStore::new(&device, 8 << 20)?)
         .tier(HostStore::new(8 << 20)?, CudaEngine::new(&device)?)
         .tier(spill, disk_engine)
         .build()

@@ -76,8 +76,8 @@ impl Context {
         let kind = match code {
             CUDA_SUCCESS => return Ok(()),
             _ if is_sticky(code) => return Err(self.lose(code)),
-            CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-            _ => ErrorKind::Refused,
+            CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::NoSpace,
+            _ => ErrorKind::Io,
         };
         let cause = self.driver.describe(code);
         Err(Error::new(kind, format!("{} cannot {purpose}: {cause}", self.name)))
@@ -92,7 +92,7 @@ impl Context {
         let explain = || {
             let (name, cause) = (&self.name, self.driver.describe(code));
             let remedy = "An earlier kernel may be at fault, and the process must restart";
-            Error::new(ErrorKind::Lost, format!("{name} is lost: {cause}. {remedy}"))
+            Error::new(ErrorKind::DeviceLost, format!("{name} is lost: {cause}. {remedy}"))
         };
         self.lost.get_or_init(explain).clone()
     }

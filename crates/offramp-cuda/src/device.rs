@@ -44,7 +44,7 @@ impl Device {
         Self::join(CudaContext::new(index).map_err(|cause| {
             let cause = driver.describe(cause.0 as CUresult);
             let remedy = "`nvidia-smi` shows whether another process has filled or reserved it";
-            Error::new(ErrorKind::Refused, format!("cannot open cuda:{index}: {cause}. {remedy}"))
+            Error::new(ErrorKind::Io, format!("cannot open cuda:{index}: {cause}. {remedy}"))
         })?)
     }
 

@@ -17,13 +17,13 @@ pub enum ErrorKind {
     /// There is no GPU, or none with that index.
     NoDevice,
     /// The GPU has less memory free than was asked for.
-    OutOfMemory,
+    NoSpace,
     /// The call can never succeed, such as one with another GPU's stream.
     InvalidRequest,
     /// The driver refused a call, and the GPU can still be used.
-    Refused,
+    Io,
     /// A sticky error has ended the context and all that it held. Every later call fails too.
-    Lost,
+    DeviceLost,
 }
 
 impl Error {
@@ -45,9 +45,9 @@ impl From<Error> for offramp_transfer::Error {
     fn from(cause: Error) -> Self {
         use offramp_transfer::ErrorKind::{InvalidRequest, Io, Lost, NoSpace};
         let kind = match cause.kind {
-            ErrorKind::OutOfMemory => NoSpace,
+            ErrorKind::NoSpace => NoSpace,
             ErrorKind::InvalidRequest => InvalidRequest,
-            ErrorKind::Lost => Lost,
+            ErrorKind::DeviceLost => Lost,
             _ => Io,
         };
         Self::new(kind, cause.message)

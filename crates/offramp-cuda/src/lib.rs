@@ -1,6 +1,6 @@
 //! GPU memory as a tier, through the CUDA driver.
 //!
-//! A [`Device`] opens a GPU or joins the caller's context. A [`DeviceStore`] is one plain allocation
+//! A [`Device`] opens a GPU or joins the caller's context. A [`CudaStore`] is one plain allocation
 //! on it, and a [`CudaEngine`] copies to and from that on streams of its own, straight out of the
 //! host memory that a disk has filled. Copies and the caller's kernels are ordered by events alone:
 //! no thread waits for a kernel in order to queue a copy. The driver is loaded at run time, and a
@@ -8,14 +8,14 @@
 //!
 //! ```
 //! use std::sync::Arc;
-//! use offramp_cuda::{CudaEngine, Device, DeviceStore};
+//! use offramp_cuda::{CudaEngine, Device, CudaStore};
 //! use offramp_transfer::{Engine, HostStore, Job, Space};
 //!
 //! match Device::open(0) {
 //!     Err(reason) => println!("no GPU here: {reason}"),
 //!     Ok(device) => {
 //!         let host = Space::new(HostStore::new(2 << 20)?);
-//!         let gpu = Space::new(DeviceStore::new(&device, 2 << 20)?);
+//!         let gpu = Space::new(CudaStore::new(&device, 2 << 20)?);
 //!         let engine = CudaEngine::new(&device)?;
 //!         let (job, ticket) = Job::new(Arc::new(host.allocate(4096)?), gpu.allocate(4096)?)?;
 //!         engine.submit(vec![job]);
@@ -35,11 +35,9 @@ mod error;
 mod fence;
 mod registrar;
 mod store;
-#[cfg(feature = "testing")]
-pub mod testing;
 
 pub use cudarc;
 pub use device::Device;
 pub use engine::{CudaEngine, Span};
 pub use error::{Error, ErrorKind};
-pub use store::DeviceStore;
+pub use store::CudaStore;

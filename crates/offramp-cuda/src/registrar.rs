@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::context::Context;
 use crate::driver::is_sticky;
 
-const DEFAULT_MOST_BYTES: u64 = 16 << 30;
+const DEFAULT_MAX_BYTES: u64 = 16 << 30;
 
 /// The end of each live registration, by its start. The driver's own table is per process too.
 static PINNED: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
@@ -22,7 +22,7 @@ static PINNED: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
 #[derive(Debug)]
 pub(crate) struct HostRegistrar {
     context: Arc<Context>,
-    most_bytes: AtomicU64,
+    max_bytes: AtomicU64,
 }
 
 impl HostRegistrar {
@@ -31,14 +31,14 @@ impl HostRegistrar {
         static IN_USE: Mutex<Weak<HostRegistrar>> = Mutex::new(Weak::new());
         let mut in_use = IN_USE.lock();
         let registrar = in_use.upgrade().unwrap_or_else(|| {
-            Arc::new(Self { context: context.clone(), most_bytes: DEFAULT_MOST_BYTES.into() })
+            Arc::new(Self { context: context.clone(), max_bytes: DEFAULT_MAX_BYTES.into() })
         });
         *in_use = Arc::downgrade(&registrar);
         registrar
     }
 
     pub(crate) fn limit(&self, bytes: u64) {
-        self.most_bytes.store(bytes, Relaxed);
+        self.max_bytes.store(bytes, Relaxed);
     }
 }
 
@@ -49,8 +49,8 @@ pub(crate) fn pinned_around(address: u64) -> Option<Range<u64>> {
 }
 
 impl Registrar for HostRegistrar {
-    fn most_bytes(&self) -> u64 {
-        self.most_bytes.load(Relaxed)
+    fn max_bytes(&self) -> u64 {
+        self.max_bytes.load(Relaxed)
     }
 
     unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Box<dyn Registration>, Error> {

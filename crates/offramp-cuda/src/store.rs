@@ -13,13 +13,13 @@ use crate::{Device, Error, ErrorKind};
 
 /// One plain allocation of GPU memory. Dropping it waits for the context's queued work.
 #[derive(Debug)]
-pub struct DeviceStore {
+pub struct CudaStore {
     pub(crate) context: Arc<Context>,
     address: u64,
     bytes: u64,
 }
 
-impl DeviceStore {
+impl CudaStore {
     /// Allocates as many whole host pages as fit in `budget_bytes`.
     ///
     /// The driver takes GPU memory 2 MiB at a time, so a multiple of that wastes none.
@@ -39,7 +39,7 @@ impl DeviceStore {
                  free. Lower the budget, or end the other processes that `nvidia-smi` lists",
                 device.total_bytes()
             );
-            Error::new(ErrorKind::OutOfMemory, message)
+            Error::new(ErrorKind::NoSpace, message)
         };
         if bytes > free {
             return Err(too_large());
@@ -51,13 +51,13 @@ impl DeviceStore {
         });
         match allocated {
             Ok(()) => Ok(Self { context, address, bytes }),
-            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Err(too_large()),
+            Err(cause) if cause.kind() == ErrorKind::NoSpace => Err(too_large()),
             Err(cause) => Err(cause),
         }
     }
 }
 
-impl Store for DeviceStore {
+impl Store for CudaStore {
     fn name(&self) -> &str {
         &self.context.name
     }
@@ -75,7 +75,7 @@ impl Store for DeviceStore {
     }
 }
 
-impl DeviceMemory for DeviceStore {
+impl DeviceMemory for CudaStore {
     fn address(&self) -> u64 {
         self.address
     }
@@ -84,7 +84,7 @@ impl DeviceMemory for DeviceStore {
         let (context, mut descriptor) = (&self.context, -1 as c_int);
         let refusal = |reason| {
             let message = format!("{} cannot export a dma-buf: {reason}", context.name);
-            Error::new(ErrorKind::Refused, message)
+            Error::new(ErrorKind::Io, message)
         };
         let export = context.driver.functions.cuMemGetHandleForAddressRange;
         let export = export.filter(|_| context.supports(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED));
@@ -105,7 +105,7 @@ impl DeviceMemory for DeviceStore {
     }
 }
 
-impl Drop for DeviceStore {
+impl Drop for CudaStore {
     fn drop(&mut self) {
         // Kernels outlive their leases, and freeing is not promised to wait for them.
         // SAFETY: the call has no arguments.

@@ -9,7 +9,7 @@ use offramp_transfer::{KeyedStore, StoreKind, aligned_window};
 
 use crate::cache::{Core, Outer};
 use crate::folder::Folder;
-use crate::index::{Index, MOST_BLOCKS};
+use crate::index::{Index, MAX_BLOCKS};
 use crate::pool::Pool;
 use crate::shelf::Shelf;
 use crate::slots::Slots;
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, HitDensity, KvCache};
 const LARGEST_BLOCK: u64 = 1 << 30;
 /// Smaller blocks move together up to this size, which is enough to fill a link.
 const BATCH_BYTES: u64 = 2 << 20;
-const MOST_BLOCKS_IN_A_BATCH: u64 = 32;
+const MAX_BLOCKS_IN_A_BATCH: u64 = 32;
 /// While some wait for the disk or the network, the others verify checksums.
 const READERS: usize = 4;
 /// The part of the compute tier that plans leave to the cache unless it is set.
@@ -65,7 +65,7 @@ impl Builder {
 
     /// Has the plans of other workloads leave this much of the compute tier to the cache. The
     /// default is a quarter of it, or less if that holds every block.
-    pub fn compute_bytes(self, bytes: u64) -> Self {
+    pub fn set_aside_bytes(self, bytes: u64) -> Self {
         Self { compute_bytes: Some(bytes), ..self }
     }
 
@@ -102,14 +102,14 @@ impl Builder {
     /// Claims the cache's room in the runtime, and reads the folder's index. It does not contact the pool.
     pub fn build(self) -> Result<KvCache, Error> {
         let Self { runtime, block_bytes, capacity_blocks, .. } = self;
-        let invalid = |message: String| Err(Error::new(ErrorKind::InvalidSetting, message));
+        let invalid = |message: String| Err(Error::new(ErrorKind::InvalidRequest, message));
         if !(1..=LARGEST_BLOCK).contains(&block_bytes) {
             return invalid(format!(
                 "a block of {block_bytes} bytes is not between 1 byte and 1 GiB"
             ));
         }
-        if capacity_blocks > MOST_BLOCKS {
-            return invalid(format!("a cache holds at most {MOST_BLOCKS} blocks"));
+        if capacity_blocks > MAX_BLOCKS {
+            return invalid(format!("a cache holds at most {MAX_BLOCKS} blocks"));
         }
         if capacity_blocks == 0 && self.folder.is_none() && self.pool.is_none() {
             return invalid(
@@ -164,7 +164,7 @@ fn batch_blocks(runtime: &Runtime, footprint: u64) -> usize {
     let memories = tiers.filter(|tier| matches!(tier.kind, StoreKind::Device | StoreKind::Host));
     let least = memories.map(|tier| tier.capacity_bytes).min().unwrap_or(0);
     let bytes = BATCH_BYTES.min(least / COMPUTE_SHARE / KvCache::BATCHES_IN_TRANSIT as u64);
-    (bytes / footprint).clamp(1, MOST_BLOCKS_IN_A_BATCH) as usize
+    (bytes / footprint).clamp(1, MAX_BLOCKS_IN_A_BATCH) as usize
 }
 
 impl Debug for Builder {

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind};
 
 /// Pieces of this size are hashed in parallel.
 const PIECE_BYTES: u64 = 4 << 20;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 /// A file that changed this recently could change again without its times showing it.
 const SETTLED: Duration = Duration::from_secs(2);
 /// How many pages a note is also tied to, since some file systems give every file the same times.
@@ -47,9 +47,8 @@ impl FileDigest {
             };
             io::Result::Ok(Self { key, file, metadata })
         };
-        digest().map_err(|cause| {
-            Error::new(ErrorKind::System, format_args!("{}: {cause}", path.display()))
-        })
+        digest()
+            .map_err(|cause| Error::new(ErrorKind::Io, format_args!("{}: {cause}", path.display())))
     }
 
     /// The digest.
@@ -119,7 +118,7 @@ fn hash(file: &File, len: u64) -> io::Result<Key> {
         }
         io::Result::Ok(digests)
     };
-    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MOST_THREADS);
+    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
     thread::scope(|scope| {
         let shares = starts.chunks(starts.len().div_ceil(threads).max(1));
         let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || hash_pieces(share));

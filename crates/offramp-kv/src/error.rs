@@ -18,17 +18,17 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A size is zero or past its limit.
-    InvalidSetting,
+    InvalidRequest,
     /// The runtime has too little room. The message says how much more it needs.
     BudgetTooSmall,
     /// The runtime could not lend blocks.
     Runtime,
     /// The operating system refused a file or a thread.
-    System,
+    Io,
     /// The caller's own code failed, which is this error's source.
     Callback,
     /// A trace is malformed. The message names the line.
-    BadTrace,
+    InvalidData,
 }
 
 impl Error {

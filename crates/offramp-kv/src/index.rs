@@ -22,7 +22,7 @@ const FEW_LEAVES: usize = 4096;
 const NONE: u32 = u32::MAX;
 
 /// The most blocks in a tier, which leaves room for its history in 32 bits.
-pub(crate) const MOST_BLOCKS: usize = 1 << 30;
+pub(crate) const MAX_BLOCKS: usize = 1 << 30;
 
 /// Invariant: a held block's parent is held too, because only leaves are evicted.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub(crate) struct Index<T> {
     policy: Box<dyn Policy>,
     capacity: usize,
     held: usize,
-    most_nodes: usize,
+    max_nodes: usize,
     /// Where the search for a node to forget goes on.
     hand: usize,
     /// Counts requests.
@@ -84,7 +84,7 @@ impl<T> Index<T> {
             policy,
             capacity,
             held: 0,
-            most_nodes: capacity + history,
+            max_nodes: capacity + history,
             hand: 0,
             now: 0,
         }
@@ -288,7 +288,7 @@ impl<T> Index<T> {
 
     /// Frees the node of a block that is neither held, pinned nor lately used, if history is full.
     fn forget_one(&mut self) -> Option<usize> {
-        if self.nodes.len() < self.most_nodes {
+        if self.nodes.len() < self.max_nodes {
             return None;
         }
         for _ in 0..2 * self.nodes.len() {
@@ -305,7 +305,7 @@ impl<T> Index<T> {
             }
         }
         // Open requests pin it all. Doubling keeps the next of them from searching in vain too.
-        self.most_nodes = 2 * self.nodes.len();
+        self.max_nodes = 2 * self.nodes.len();
         None
     }
 }

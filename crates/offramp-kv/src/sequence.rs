@@ -141,13 +141,9 @@ impl Sequence {
 
 /// Starts loading those of the blocks from `start` on that fit the cache's part of the compute tier.
 fn promote(core: &Core, start: usize, slots: &[Slot]) {
-    let fitting = slots.iter().take(core.compute_blocks.saturating_sub(start));
-    let tensors: Vec<_> = fitting.map(|slot| slot.tensor()).collect();
+    let fitting = &slots[..slots.len().min(core.compute_blocks.saturating_sub(start))];
     // Whoever needs the blocks will meet the same error.
-    let _ = match core.avoids_device {
-        true => core.runtime.prefetch_in_host(tensors),
-        false => core.runtime.prefetch(tensors),
-    };
+    let _ = core.runtime.prefetch(core.uses(fitting, TensorId::read));
 }
 
 impl Drop for Sequence {

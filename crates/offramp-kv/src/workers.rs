@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::{Error, ErrorKind};
 
 /// Whoever would queue more than this waits.
-const MOST_QUEUED: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -18,7 +18,7 @@ pub(crate) struct Workers(SyncSender<Task>);
 
 impl Workers {
     pub(crate) fn new(name: &str, threads: usize) -> Result<Self, Error> {
-        let (tasks, queue) = mpsc::sync_channel::<Task>(MOST_QUEUED);
+        let (tasks, queue) = mpsc::sync_channel::<Task>(MAX_QUEUED);
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
             let queue = queue.clone();
@@ -28,7 +28,7 @@ impl Workers {
                 std::iter::from_fn(next).for_each(|task| _ = catch_unwind(AssertUnwindSafe(task)))
             };
             thread::Builder::new().name(name.into()).spawn(serve).map_err(|cause| {
-                Error::new(ErrorKind::System, format_args!("cannot start a thread: {cause}"))
+                Error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}"))
             })?;
         }
         Ok(Self(tasks))

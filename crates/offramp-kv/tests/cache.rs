@@ -19,7 +19,7 @@ use offramp_transfer::{Error, HostEngine};
 /// Three tiers of host memory, behind engines that delay and reorder.
 fn tiered_runtime(blocks: [u64; 3]) -> (Runtime, [FaultyEngine; 2]) {
     let engines = [0, 1].map(|seed| FaultyEngine::new(HostEngine::new().unwrap(), seed).unwrap());
-    engines[1].adjust(|faults| faults.most_delay = Duration::from_micros(100));
+    engines[1].adjust(|faults| faults.max_delay = Duration::from_micros(100));
     let runtime = Runtime::builder(host(blocks[0]))
         .policy(HitDensity::default())
         .tier(host(blocks[1]), engines[0].clone())
@@ -260,7 +260,7 @@ fn what_cannot_work_is_refused_up_front_and_takes_no_room() {
         KvCache::builder(&runtime, bytes).capacity_blocks(blocks).build().unwrap_err()
     };
     for (bytes, blocks) in [(0, 1), (u64::MAX, 1), (BLOCK, usize::MAX), (BLOCK, 0)] {
-        assert_eq!(refusal(bytes, blocks).kind(), ErrorKind::InvalidSetting);
+        assert_eq!(refusal(bytes, blocks).kind(), ErrorKind::InvalidRequest);
     }
     assert_eq!(refusal(21 * BLOCK, 1).kind(), ErrorKind::BudgetTooSmall);
     assert!(refusal(BLOCK, 14).to_string().ends_with("needs 8192 more bytes"));

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_kv::{KvCache, Namespace};
 use offramp_sched::Runtime;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_testing::cuda::Kernels;
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 const BLOCK: u64 = 8192;
 
@@ -18,9 +18,9 @@ mod cuda {
     fn blocks_from_slow_kernels_come_back_through_host_disk_and_folder() {
         let (device, folder) = (Device::open(0).unwrap(), tempfile::tempdir().unwrap());
         let kernels = Kernels::new(device.context().new_stream().unwrap()).unwrap();
-        let spill = FileStore::spill(folder.path(), 1 << 30, IoMode::default()).unwrap();
+        let spill = DiskStore::spill(folder.path(), 1 << 30, IoMode::default()).unwrap();
         let disk = DiskEngine::new(&spill).unwrap();
-        let runtime = Runtime::builder(DeviceStore::new(&device, 12 * BLOCK).unwrap())
+        let runtime = Runtime::builder(CudaStore::new(&device, 12 * BLOCK).unwrap())
             .tier(HostStore::new(16 * BLOCK).unwrap(), CudaEngine::new(&device).unwrap())
             .tier(spill, disk)
             .build()

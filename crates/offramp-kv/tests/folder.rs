@@ -123,7 +123,7 @@ fn an_unusable_folder_is_named() {
     assert!(error.to_string().contains(not_a_folder.path().to_str().unwrap()), "{error}");
     assert_eq!(
         builder(scratch().path(), BLOCK, 0).build().unwrap_err().kind(),
-        ErrorKind::InvalidSetting
+        ErrorKind::InvalidRequest
     );
 }
 

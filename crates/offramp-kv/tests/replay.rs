@@ -120,7 +120,7 @@ fn a_trace_may_be_saved_any_way_and_a_bad_line_is_named() {
     ] {
         let error = Trace::read(&[b"{\"hash_ids\": []}\n\n", bad].concat()[..]).unwrap_err();
         assert!(
-            error.kind() == ErrorKind::BadTrace && error.to_string().starts_with("line 3: "),
+            error.kind() == ErrorKind::InvalidData && error.to_string().starts_with("line 3: "),
             "{error}"
         );
     }

@@ -19,7 +19,7 @@ pub enum ErrorKind {
     /// The call can never succeed, such as one with an alignment that is no power of two.
     InvalidRequest,
     /// The request does not fit in what is left of the pool's capacity.
-    OverCapacity,
+    NoSpace,
     /// The kernel refused the mapping.
     MapRefused,
     /// The process may not lock that much memory. The message has the limit, the need and the remedy.

@@ -8,7 +8,7 @@ use crate::slab::{Account, Slab};
 use crate::{Error, ErrorKind, Region, Registrar};
 
 /// A cache line, which also suits every vector type.
-const LEAST_ALIGNMENT: usize = 64;
+const MIN_ALIGNMENT: usize = 64;
 
 /// How a [`Pool`] finds memory for a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl Pool {
 
     /// A region aligned to 64 bytes. It holds zeros, or what an earlier region of this pool held.
     pub fn allocate(&self, bytes: usize) -> Result<Region, Error> {
-        self.allocate_aligned(bytes, LEAST_ALIGNMENT)
+        self.allocate_aligned(bytes, MIN_ALIGNMENT)
     }
 
     /// A region aligned to 64 bytes, and full of zeros.
@@ -143,9 +143,9 @@ impl Pool {
         #[cfg(feature = "jemalloc")]
         if let Some(arena) = self.arena.as_ref().filter(|_| (1..=HUGE_PAGE_BYTES).contains(&bytes))
         {
-            match arena.allocate(bytes, alignment.max(LEAST_ALIGNMENT)) {
+            match arena.allocate(bytes, alignment.max(MIN_ALIGNMENT)) {
                 // A whole slab does not fit, but the region's own pages may.
-                Err(error) if error.kind() == ErrorKind::OverCapacity => {}
+                Err(error) if error.kind() == ErrorKind::NoSpace => {}
                 outcome => return outcome,
             }
         }

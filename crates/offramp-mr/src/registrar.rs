@@ -14,7 +14,7 @@ use crate::{Error, page_bytes};
 /// It runs under its pool's lock, so it must not call that pool.
 pub trait Registrar: Debug + Send + Sync {
     /// The most that one registration may cover. Larger memory is registered in pieces of whole pages.
-    fn most_bytes(&self) -> u64 {
+    fn max_bytes(&self) -> u64 {
         u64::MAX
     }
 
@@ -120,7 +120,7 @@ impl Registrations {
     }
 
     fn fill(&self, set: &mut Set) -> Result<(), Error> {
-        let most = (set.registrar.most_bytes() / page_bytes()).max(1) * page_bytes();
+        let most = (set.registrar.max_bytes() / page_bytes()).max(1) * page_bytes();
         let most = usize::try_from(most).unwrap_or(usize::MAX);
         for offset in (0..self.memory.len()).step_by(most) {
             let len = most.min(self.memory.len() - offset);

@@ -30,7 +30,7 @@ impl Account {
     pub(crate) fn over_capacity(&self, bytes: usize) -> Error {
         let (mapped, capacity) = (self.mapped.load(Relaxed), self.capacity);
         Error::new(
-            ErrorKind::OverCapacity,
+            ErrorKind::NoSpace,
             format!("cannot provide {bytes} bytes: the pool has mapped {mapped} of its {capacity}"),
         )
     }

@@ -29,7 +29,7 @@ struct Device {
 struct Held(Log, i64, bool);
 
 impl Registrar for Device {
-    fn most_bytes(&self) -> u64 {
+    fn max_bytes(&self) -> u64 {
         MIB as u64
     }
 
@@ -131,7 +131,7 @@ fn the_capacity_holds_and_idle_slabs_make_way() {
             Pool::builder().strategy(strategy).capacity_bytes(capacity as u64).build().unwrap();
         let small: Vec<_> = std::iter::from_fn(|| pool.allocate(4096).ok()).collect();
         assert!(small.len() * 4096 > capacity * 3 / 4, "{strategy:?} fitted {}", small.len());
-        assert_eq!(pool.allocate(usize::MAX).unwrap_err().kind(), ErrorKind::OverCapacity);
+        assert_eq!(pool.allocate(usize::MAX).unwrap_err().kind(), ErrorKind::NoSpace);
         drop(small);
         assert!(
             pool.allocate(capacity * 3 / 4).is_ok() && pool.stats().peak_bytes <= capacity as u64

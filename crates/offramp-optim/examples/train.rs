@@ -6,7 +6,7 @@ use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::{Activation, Optimizer, ParamsAdamW, VarBuilder, VarMap, linear, loss, seq};
 use offramp_optim::candle::{Config, Offloaded};
 use offramp_sched::Runtime;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 const BUDGET_BYTES: u64 = 1 << 20;
 const WIDTH: usize = 512;
@@ -16,7 +16,7 @@ const LEARNING_RATE: f64 = 1e-3;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = std::env::args_os().nth(1).unwrap_or(".".into());
-    let spill = FileStore::spill(folder, 1 << 30, IoMode::default())?;
+    let spill = DiskStore::spill(folder, 1 << 30, IoMode::default())?;
     let engine = DiskEngine::new(&spill)?;
     let runtime = Runtime::builder(HostStore::new(BUDGET_BYTES)?).tier(spill, engine).build();
 

@@ -16,8 +16,8 @@ use crate::{Error, Optimizer, Parameter, Rule};
 /// Enough for some to arrive and some to leave while one is updated, beside other tenants.
 const CHUNKS_IN_A_BUDGET: u64 = 16;
 /// Starting and joining the threads for a chunk of this size costs about a hundredth of its time.
-const MOST_CHUNK_BYTES: u64 = 32 << 20;
-const MOST_THREADS: usize = 4096;
+const MAX_CHUNK_BYTES: u64 = 32 << 20;
+const MAX_THREADS: usize = 4096;
 
 /// Sets up an [`Optimizer`].
 #[derive(Clone, Debug)]
@@ -48,10 +48,10 @@ impl Builder {
         }
     }
 
-    /// Scales each step's gradients down together, so that their norm is at most `most`, as
+    /// Scales each step's gradients down together, so that their norm is at most `max_norm`, as
     /// `torch.nn.utils.clip_grad_norm_` does. It implies [`skip_non_finite`](Self::skip_non_finite).
-    pub fn clip_norm(self, most: f64) -> Self {
-        Self { clip_norm: Some(most), ..self }
+    pub fn clip_norm(self, max_norm: f64) -> Self {
+        Self { clip_norm: Some(max_norm), ..self }
     }
 
     /// Skips a step whole if any of its gradients is infinite or NaN, or if their norm after any
@@ -74,7 +74,7 @@ impl Builder {
 
     /// Works in `bytes` of the budget that plans [leave alone](Runtime::set_aside), so that its calls
     /// do not disturb another tenant's plan, such as a decoder's between two tokens.
-    pub fn set_aside(self, bytes: u64) -> Self {
+    pub fn set_aside_bytes(self, bytes: u64) -> Self {
         Self { aside_bytes: Some(bytes), ..self }
     }
 
@@ -100,10 +100,10 @@ impl Builder {
 
     fn finish(self, rules: Vec<Rule>, entries: Vec<Entry>) -> Result<Optimizer, Error> {
         self.clip_norm.map(|most| POSITIVE.check("clip_norm", most)).transpose()?;
-        if !(1..=MOST_THREADS).contains(&self.threads) {
+        if !(1..=MAX_THREADS).contains(&self.threads) {
             let threads = self.threads;
             return Err(Error::invalid(format_args!(
-                "threads must be from 1 to {MOST_THREADS}, not {threads}"
+                "threads must be from 1 to {MAX_THREADS}, not {threads}"
             )));
         }
         let mut seen = HashSet::new();
@@ -116,7 +116,7 @@ impl Builder {
         let budget = host.map_or(0, |tier| tier.capacity_bytes);
         let room = self.aside_bytes.map_or(budget, |bytes| bytes.min(budget));
         let chunk_bytes =
-            self.chunk_bytes.unwrap_or(MOST_CHUNK_BYTES.min(room / CHUNKS_IN_A_BUDGET));
+            self.chunk_bytes.unwrap_or(MAX_CHUNK_BYTES.min(room / CHUNKS_IN_A_BUDGET));
         let mut chunks = Chunks::new(self.runtime, &entries, chunk_bytes as usize)?;
         chunks.aside = self.aside_bytes.map(|bytes| chunks.runtime.set_aside(bytes)).transpose()?;
         #[cfg(feature = "cuda")]

@@ -9,7 +9,7 @@ use crate::kernel::BLOCK;
 use crate::parameter::Entry;
 
 /// Each variable that candle lends to a chunk takes a few frames of the stack.
-const MOST_PARAMETERS_IN_A_CHUNK: usize = 128;
+const MAX_PARAMETERS_IN_A_CHUNK: usize = 128;
 
 /// The state of a run of parameters, or of a part of one.
 #[derive(Debug, Default)]
@@ -58,7 +58,7 @@ impl Chunks {
             while start < entry.len {
                 let (left, fitting) = (entry.len - start, room / cost(entry));
                 let len = if left <= fitting { left } else { fitting / BLOCK * BLOCK };
-                if len == 0 || spans.len() == MOST_PARAMETERS_IN_A_CHUNK {
+                if len == 0 || spans.len() == MAX_PARAMETERS_IN_A_CHUNK {
                     chunks.push(std::mem::take(&mut spans), entries)?;
                     room = bytes;
                     continue;

@@ -15,11 +15,11 @@ pub enum ErrorKind {
     /// A wrong shape, type, name or hyperparameter. Nothing has changed.
     InvalidRequest,
     /// The runtime has no room for the state. The message says what would work.
-    Budget,
+    BudgetTooSmall,
     /// A transfer, a file or a device failed. Nothing has changed.
     Io,
     /// The file is damaged, or is not a checkpoint of this optimizer. Nothing has changed.
-    BadCheckpoint,
+    InvalidData,
     /// A call failed part of the way through. The optimizer refuses all work until it is
     /// [restored](crate::Optimizer::restore).
     NeedsRestore,
@@ -54,7 +54,7 @@ impl From<offramp_sched::Error> for Error {
         use offramp_sched::ErrorKind as Cause;
         let kind = match cause.kind() {
             Cause::InvalidRequest => ErrorKind::InvalidRequest,
-            Cause::BudgetTooSmall | Cause::Deadlock => ErrorKind::Budget,
+            Cause::BudgetTooSmall | Cause::Deadlock => ErrorKind::BudgetTooSmall,
             _ => ErrorKind::Io,
         };
         Self::new(kind, cause)

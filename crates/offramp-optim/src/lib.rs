@@ -8,9 +8,9 @@
 //! ```
 //! use offramp_optim::{AdamW, DType, Optimizer, Parameter};
 //! use offramp_sched::Runtime;
-//! use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+//! use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 //!
-//! let spill = FileStore::spill(std::env::temp_dir(), 1 << 30, IoMode::default())?;
+//! let spill = DiskStore::spill(std::env::temp_dir(), 1 << 30, IoMode::default())?;
 //! let engine = DiskEngine::new(&spill)?;
 //! let runtime = Runtime::builder(HostStore::new(1 << 20)?).tier(spill, engine).build();
 //!

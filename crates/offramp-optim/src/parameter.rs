@@ -40,14 +40,14 @@ impl Parameter {
 impl Entry {
     pub(crate) fn new(parameter: Parameter, group: usize, rule: &Rule) -> Result<Self, Error> {
         /// Far above any real tensor, and low enough that its chunks can be listed.
-        const MOST_VALUES: usize = 1 << 40;
+        const MAX_VALUES: usize = 1 << 40;
 
         let Parameter { name, shape, dtype } = &parameter;
         if name.starts_with(RESERVED_PREFIX) || name == "__metadata__" {
             return Err(Error::invalid(format_args!("checkpoints reserve the name {name:?}")));
         }
         let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size));
-        let len = len.filter(|&len| len <= MOST_VALUES).ok_or_else(|| {
+        let len = len.filter(|&len| len <= MAX_VALUES).ok_or_else(|| {
             Error::invalid(format_args!("{name:?} of shape {shape:?} has more than 2^40 values"))
         })?;
         let master = (*dtype != DType::F32).then_some("master");

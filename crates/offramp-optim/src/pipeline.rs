@@ -17,9 +17,9 @@ use crate::{Error, Optimizer, Values, ValuesMut};
 /// The values in one task. Its share of the state is one array of this length after another.
 const PIECE: usize = 32 * BLOCK;
 /// How many chunks are asked for ahead when no plan does so.
-const MOST_CHUNKS_AHEAD: usize = 3;
+const MAX_CHUNKS_AHEAD: usize = 3;
 /// A lease that takes longer has waited for a transfer.
-const LEAST_STALL: Duration = Duration::from_micros(50);
+const MIN_STALL: Duration = Duration::from_micros(50);
 
 /// What one sweep touches. The slices have one element for each parameter, or none.
 #[derive(Default)]
@@ -119,12 +119,13 @@ impl Optimizer {
         let Chunks { runtime, bytes, .. } = &self.chunks;
         let (uses, start) = (&visits[position].uses, Instant::now());
         let lease = (!uses.is_empty()).then(|| self.chunks.acquire(uses)).transpose()?;
-        self.workers.spare_a_core(start.elapsed() > LEAST_STALL);
+        self.workers.spare_a_core(start.elapsed() > MIN_STALL);
         // A plan prefetches by itself, and then leaves too little room for this to do so.
-        let ahead = MOST_CHUNKS_AHEAD.min(runtime.spare_bytes() as usize / 4 / bytes);
+        let ahead = MAX_CHUNKS_AHEAD.min(runtime.spare_bytes() as usize / 4 / bytes);
         let wanted = visits.iter().take(position + 1 + ahead).skip((position + 1).max(*asked));
         *asked = (position + 1 + ahead).max(*asked);
-        runtime.prefetch_in_host(Vec::from_iter(wanted.flat_map(|visit| visit.reads.clone())))?;
+        let tensors = wanted.flat_map(|visit| visit.reads.clone());
+        runtime.prefetch(Vec::from_iter(tensors.map(|id| id.read().in_host())))?;
         Ok(lease)
     }
 

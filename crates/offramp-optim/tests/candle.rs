@@ -6,13 +6,13 @@ use candle_nn::{Init, Optimizer as _, ParamsAdamW, VarMap};
 use offramp_optim::candle::{Config, Offloaded, named_vars};
 use offramp_optim::{AdamW, Optimizer, Sgd};
 use offramp_sched::Runtime;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 const FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
 const CPU: &Device = &Device::Cpu;
 
 fn runtime() -> Runtime {
-    let spill = FileStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap();
+    let spill = DiskStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap();
     let engine = DiskEngine::new(&spill).unwrap();
     Runtime::builder(HostStore::new(64 << 10).unwrap()).tier(spill, engine).build()
 }

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytemuck::cast_slice;
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_optim::{
     AdamW, Builder, DType, Error, ErrorKind, Optimizer, Parameter, Step, Values, ValuesMut, bf16,
 };
 use offramp_sched::Runtime;
-use offramp_transfer::{DeviceMemory, DiskEngine, FileStore, HostStore, IoMode};
+use offramp_testing::cuda::Kernels;
+use offramp_transfer::{DeviceMemory, DiskEngine, DiskStore, HostStore, IoMode};
 
 const BUDGET_BYTES: u64 = 512 << 10;
 /// Odd lengths, so that little is aligned.
@@ -19,7 +19,7 @@ const NARROW: usize = 100_003;
 const BYTES: u64 = (4 * WIDE + 2 * NARROW) as u64;
 
 fn with_disk(builder: offramp_sched::Builder) -> Runtime {
-    let spill = FileStore::spill(std::env::temp_dir(), 1 << 30, IoMode::default()).unwrap();
+    let spill = DiskStore::spill(std::env::temp_dir(), 1 << 30, IoMode::default()).unwrap();
     let engine = DiskEngine::new(&spill).unwrap();
     builder.tier(spill, engine).build()
 }
@@ -62,7 +62,7 @@ impl Pair {
 /// The parameters, the gradients and a scratch copy, one after another on the GPU.
 struct Card {
     kernels: Kernels,
-    memory: DeviceStore,
+    memory: CudaStore,
     device: Device,
 }
 
@@ -70,7 +70,7 @@ impl Card {
     fn open() -> Self {
         let device = Device::open(0).unwrap();
         let kernels = Kernels::new(device.context().new_stream().unwrap()).unwrap();
-        let card = Self { kernels, memory: DeviceStore::new(&device, 2 << 20).unwrap(), device };
+        let card = Self { kernels, memory: CudaStore::new(&device, 2 << 20).unwrap(), device };
         card.kernels.write(card.range(0).start, &Pair::noise(0).bytes()).unwrap();
         card
     }
@@ -124,7 +124,7 @@ mod cuda {
     fn arrays_on_the_gpu_get_the_same_bits_as_on_the_host() {
         let card = Card::open();
         // The GPU tier is smaller than a chunk, which never goes there.
-        let on_gpu = Runtime::builder(DeviceStore::new(&card.device, 8 << 10).unwrap())
+        let on_gpu = Runtime::builder(CudaStore::new(&card.device, 8 << 10).unwrap())
             .tier(HostStore::new(BUDGET_BYTES).unwrap(), CudaEngine::new(&card.device).unwrap());
         for runtime in [host_runtime(), with_disk(on_gpu)] {
             let mut parameters = Pair::noise(0);
@@ -169,7 +169,7 @@ mod cuda {
 }
 
 mod cuda_standin {
-    use offramp_cuda::testing::{Count, StandIn, in_own_process};
+    use offramp_testing::cuda::{Count, StandIn, in_own_process};
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use offramp_optim::{AdamW, DType, Optimizer, Parameter, bf16};
 use offramp_sched::Runtime;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 const BUDGET_BYTES: u64 = 128 << 20;
 const COUNT: usize = 100_000_000;
@@ -10,7 +10,7 @@ const COUNT: usize = 100_000_000;
 #[test]
 fn over_a_gigabyte_of_state_steps_saves_and_restores_within_its_budget() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let spill = FileStore::spill(&folder, 1 << 40, IoMode::default()).unwrap();
+    let spill = DiskStore::spill(&folder, 1 << 40, IoMode::default()).unwrap();
     let engine = DiskEngine::new(&spill).unwrap();
     let runtime =
         Runtime::builder(HostStore::new(BUDGET_BYTES).unwrap()).tier(spill, engine).build();

@@ -11,9 +11,9 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The trace or the machine is malformed.
-    InvalidInput,
+    InvalidData,
     /// A tier cannot hold what it must. The message names the size that would.
-    TooSmall,
+    BudgetTooSmall,
     /// A tensor must cross between two tiers that no link joins.
     NoRoute,
     /// The plan could give a step the wrong bytes, lose a tensor or deadlock.

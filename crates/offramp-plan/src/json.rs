@@ -246,7 +246,7 @@ impl Timeline {
 }
 
 fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::new(ErrorKind::InvalidData, message)
 }
 
 fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, Error> {
@@ -261,7 +261,7 @@ fn parse<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, Error> {
     let Header { version } = serde_json::from_str(text).map_err(malformed)?;
     require!(
         version.as_f64() == Some(VERSION as f64),
-        InvalidInput,
+        InvalidData,
         "the {what} has version {version}, and only version {VERSION} is known"
     );
     serde_json::from_str(text).map_err(malformed)
@@ -277,9 +277,9 @@ fn index<'a>(
 ) -> Result<HashMap<&'a str, usize>, Error> {
     let mut indices = HashMap::new();
     for (index, name) in names.enumerate() {
-        require!(!name.is_empty(), InvalidInput, "entry {index} of the {what} has no name");
+        require!(!name.is_empty(), InvalidData, "entry {index} of the {what} has no name");
         let first = indices.insert(name, index).is_none();
-        require!(first, InvalidInput, "two {what} are named {name:?}");
+        require!(first, InvalidData, "two {what} are named {name:?}");
     }
     Ok(indices)
 }

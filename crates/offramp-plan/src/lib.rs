@@ -38,7 +38,6 @@ mod simulator;
 mod synthetic;
 mod timeline;
 mod trace;
-mod window;
 
 pub use bound::lower_bound;
 pub use checker::check;
@@ -50,4 +49,3 @@ pub use policy::{Lru, Policy, ReuseInterval};
 pub use simulator::{Simulation, simulate};
 pub use timeline::{Move, Span, Stay, Timeline, timeline};
 pub use trace::{Access, Step, Tensor, Trace};
-pub use window::best_window;

@@ -1,10 +1,10 @@
 use crate::Error;
 use crate::error::require;
-use crate::trace::MOST_SECONDS;
+use crate::trace::MAX_SECONDS;
 
 /// Every op carries a clock for each link, so a machine is kept to a plausible size.
-const MOST_TIERS: usize = 256;
-const MOST_LINKS: usize = 512;
+const MAX_TIERS: usize = 256;
+const MAX_LINKS: usize = 512;
 
 /// Memory tiers and the links between them. Steps compute in the first tier.
 #[derive(Clone, Debug, Default)]
@@ -96,28 +96,23 @@ impl Machine {
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        require!(!self.tiers.is_empty(), InvalidInput, "the machine has no tiers");
-        let plausible = self.tiers.len() <= MOST_TIERS && self.links.len() <= MOST_LINKS;
+        require!(!self.tiers.is_empty(), InvalidData, "the machine has no tiers");
+        let plausible = self.tiers.len() <= MAX_TIERS && self.links.len() <= MAX_LINKS;
         require!(
             plausible,
-            InvalidInput,
-            "a machine has at most {MOST_TIERS} tiers and {MOST_LINKS} links"
+            InvalidData,
+            "a machine has at most {MAX_TIERS} tiers and {MAX_LINKS} links"
         );
         for (index, link) in self.links.iter().enumerate() {
             let joins = link.from != link.to && link.from.max(link.to) < self.tiers.len();
-            require!(joins, InvalidInput, "link {index} does not join two tiers");
+            require!(joins, InvalidData, "link {index} does not join two tiers");
             let label = || format!("link {index} ({:?})", self.link_name(index));
             let first = self.link_between(link.from, link.to) == Some(index);
-            require!(first, InvalidInput, "{} repeats an earlier one", label());
-            let carries = link.bytes_per_second >= 1.0 / MOST_SECONDS;
-            require!(carries, InvalidInput, "{} needs a positive rate", label());
-            let timed = (0.0..=MOST_SECONDS).contains(&link.latency_seconds);
-            require!(
-                timed,
-                InvalidInput,
-                "{} needs a latency from 0 to {MOST_SECONDS:e} s",
-                label()
-            );
+            require!(first, InvalidData, "{} repeats an earlier one", label());
+            let carries = link.bytes_per_second >= 1.0 / MAX_SECONDS;
+            require!(carries, InvalidData, "{} needs a positive rate", label());
+            let timed = (0.0..=MAX_SECONDS).contains(&link.latency_seconds);
+            require!(timed, InvalidData, "{} needs a latency from 0 to {MAX_SECONDS:e} s", label());
         }
         Ok(())
     }

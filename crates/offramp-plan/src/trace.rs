@@ -13,9 +13,9 @@ pub struct Trace {
 }
 
 /// Sums of sizes stay below this, so that adding two of them cannot overflow.
-const MOST_BYTES: u64 = 1 << 62;
+const MAX_BYTES: u64 = 1 << 62;
 /// About 30 years. Sums of such times are still finite.
-pub(crate) const MOST_SECONDS: f64 = 1e9;
+pub(crate) const MAX_SECONDS: f64 = 1e9;
 
 /// A run of bytes that moves as a whole.
 #[derive(Clone, Copy, Debug)]
@@ -184,12 +184,7 @@ impl Trace {
         machine.validate()?;
         for (index, tensor) in self.tensors.iter().enumerate() {
             let housed = tensor.home.is_none_or(|home| home < machine.tiers.len());
-            require!(
-                housed,
-                InvalidInput,
-                "the home of {} is not a tier",
-                self.tensor_label(index)
-            );
+            require!(housed, InvalidData, "the home of {} is not a tier", self.tensor_label(index));
         }
         self.validate_alone()
     }
@@ -199,39 +194,28 @@ impl Trace {
         let mut total = 0u64;
         for (index, tensor) in self.tensors.iter().enumerate() {
             total = total.saturating_add(tensor.bytes);
-            require!(tensor.bytes > 0, InvalidInput, "{} is empty", tensor_at(index));
-            require!(
-                total < MOST_BYTES,
-                InvalidInput,
-                "the sizes overflow at {}",
-                tensor_at(index)
-            );
+            require!(tensor.bytes > 0, InvalidData, "{} is empty", tensor_at(index));
+            require!(total < MAX_BYTES, InvalidData, "the sizes overflow at {}", tensor_at(index));
         }
         let mut last_use = vec![None; self.tensors.len()];
         for (index, Step { seconds, accesses }) in self.steps.iter().enumerate() {
-            let timed = (0.0..=MOST_SECONDS).contains(seconds);
+            let timed = (0.0..=MAX_SECONDS).contains(seconds);
             require!(
                 timed,
-                InvalidInput,
-                "{} takes {seconds:?} seconds, which is not from 0 to {MOST_SECONDS:e}",
+                InvalidData,
+                "{} takes {seconds:?} seconds, which is not from 0 to {MAX_SECONDS:e}",
                 step_at(index)
             );
             for &(tensor, access) in accesses {
                 let known = tensor < last_use.len();
-                require!(known, InvalidInput, "{} uses unknown tensor {tensor}", step_at(index));
+                require!(known, InvalidData, "{} uses unknown tensor {tensor}", step_at(index));
                 let before = last_use[tensor].replace(index);
                 let once = before != Some(index);
-                require!(
-                    once,
-                    InvalidInput,
-                    "{} lists {} twice",
-                    step_at(index),
-                    tensor_at(tensor)
-                );
+                require!(once, InvalidData, "{} lists {} twice", step_at(index), tensor_at(tensor));
                 let filled = before.is_some() || self.tensors[tensor].persistent || !access.reads();
                 require!(
                     filled,
-                    InvalidInput,
+                    InvalidData,
                     "{} reads {} before any write, and it is not persistent",
                     step_at(index),
                     tensor_at(tensor)

@@ -56,50 +56,50 @@ fn names_that_repeat_or_need_escapes_survive_a_round_trip() {
 
 #[test]
 fn a_bad_entry_is_named() {
-    use ErrorKind::{InvalidInput, NoRoute, TooSmall};
+    use ErrorKind::{BudgetTooSmall, InvalidData, NoRoute};
     let cases = [
         (
             r#"["weight"]"#,
             r#"["wieght"]"#,
-            InvalidInput,
+            InvalidData,
             r#"step 0 ("forward") uses unknown tensor "wieght""#,
         ),
-        ("0.5", "-0.5", InvalidInput, r#"step 1 ("update") takes -0.5 seconds"#),
-        ("0.5", "1e308", InvalidInput, r#"step 1 ("update") takes 1e308 seconds"#),
-        ("2000", "-2000", InvalidInput, r#"tensor "hidden" has -2000 bytes"#),
-        ("2000", "2000.5", InvalidInput, r#"tensor "hidden" has 2000.5 bytes"#),
-        ("2000", "99999999999999999999999", InvalidInput, r#"tensor "hidden" has"#),
-        ("2000", "18446744073709551615", InvalidInput, r#"overflow at tensor "hidden""#),
-        ("2000", "0", InvalidInput, r#"tensor "hidden" is empty"#),
+        ("0.5", "-0.5", InvalidData, r#"step 1 ("update") takes -0.5 seconds"#),
+        ("0.5", "1e308", InvalidData, r#"step 1 ("update") takes 1e308 seconds"#),
+        ("2000", "-2000", InvalidData, r#"tensor "hidden" has -2000 bytes"#),
+        ("2000", "2000.5", InvalidData, r#"tensor "hidden" has 2000.5 bytes"#),
+        ("2000", "99999999999999999999999", InvalidData, r#"tensor "hidden" has"#),
+        ("2000", "18446744073709551615", InvalidData, r#"overflow at tensor "hidden""#),
+        ("2000", "0", InvalidData, r#"tensor "hidden" is empty"#),
         (
             r#""name":"head""#,
             r#""name":"weight""#,
-            InvalidInput,
+            InvalidData,
             r#"two tensors are named "weight""#,
         ),
         (
             r#""writes":["hidden"]"#,
             r#""writes":[]"#,
-            InvalidInput,
+            InvalidData,
             r#"reads tensor "hidden" before any write"#,
         ),
         (
             r#""version":1,"tensors""#,
             r#""version":2,"arrays""#,
-            InvalidInput,
+            InvalidData,
             "the trace has version 2",
         ),
-        (r#","persistent":false"#, "", InvalidInput, "missing field `persistent` at line 1"),
+        (r#","persistent":false"#, "", InvalidData, "missing field `persistent` at line 1"),
         (
             "6000",
             "5999",
-            TooSmall,
+            BudgetTooSmall,
             r#""gpu" has 5999 bytes and needs at least 6000, for step 0 ("forward")"#,
         ),
-        ("100000", "7999", TooSmall, r#""host" has 7999 bytes and needs at least 8000"#),
-        (r#""to":"gpu""#, r#""to":"gpu0""#, InvalidInput, r#"link 0 joins unknown tier "gpu0""#),
-        ("8000.0", "0", InvalidInput, r#"link 0 ("host to gpu") needs a positive rate"#),
-        ("0.25", "-1", InvalidInput, r#"link 0 ("host to gpu") needs a latency"#),
+        ("100000", "7999", BudgetTooSmall, r#""host" has 7999 bytes and needs at least 8000"#),
+        (r#""to":"gpu""#, r#""to":"gpu0""#, InvalidData, r#"link 0 joins unknown tier "gpu0""#),
+        ("8000.0", "0", InvalidData, r#"link 0 ("host to gpu") needs a positive rate"#),
+        ("0.25", "-1", InvalidData, r#"link 0 ("host to gpu") needs a latency"#),
         (
             "100000}",
             r#"100000},{"name":"disk","bytes":1e9}"#,

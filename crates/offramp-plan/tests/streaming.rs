@@ -77,7 +77,7 @@ fn what_cannot_be_planned_is_refused_with_its_cause() {
     let trace = layers(Access::Update, RATE);
     let error = refusal(&trace, &chain(&[MB]));
     assert!(
-        error.kind() == ErrorKind::TooSmall && error.to_string().contains("1500000"),
+        error.kind() == ErrorKind::BudgetTooSmall && error.to_string().contains("1500000"),
         "{error}"
     );
     assert!(run(&trace, &chain(&[1_500_000])).pass_seconds > 0.0);
@@ -93,7 +93,7 @@ fn what_cannot_be_planned_is_refused_with_its_cause() {
         trace.add_step(seconds, [(tensor, Access::Read)]);
         let error = refusal(&trace, &machine);
         assert!(
-            error.kind() == ErrorKind::InvalidInput && error.to_string().contains("step 480"),
+            error.kind() == ErrorKind::InvalidData && error.to_string().contains("step 480"),
             "{error}"
         );
     }

@@ -91,7 +91,7 @@ fn a_timeline_that_is_empty_or_endless_is_refused() {
     let Case { trace, machine, plan } = case(0);
     for passes in [0, usize::MAX] {
         let error = timeline(&plan, &trace, &machine, passes).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert_eq!(error.kind(), ErrorKind::InvalidData);
     }
 }
 

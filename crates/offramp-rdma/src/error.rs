@@ -28,7 +28,7 @@ pub enum ErrorKind {
     /// A control message is malformed, oversized or of another version.
     Protocol,
     /// A device or the kernel refused.
-    System,
+    Io,
 }
 
 impl Error {
@@ -42,7 +42,7 @@ impl Error {
     }
 
     pub(crate) fn system(action: &str, cause: impl Into<io::Error>) -> Self {
-        Self::new(ErrorKind::System, format_args!("cannot {action}: {}", cause.into()))
+        Self::new(ErrorKind::Io, format_args!("cannot {action}: {}", cause.into()))
     }
 
     pub(crate) fn about(self, subject: impl Display) -> Self {
@@ -53,6 +53,6 @@ impl Error {
 impl From<offramp_mr::Error> for Error {
     fn from(cause: offramp_mr::Error) -> Self {
         let at_the_limit = cause.kind() == offramp_mr::ErrorKind::LockLimit;
-        Self::new(if at_the_limit { ErrorKind::LockLimit } else { ErrorKind::System }, cause)
+        Self::new(if at_the_limit { ErrorKind::LockLimit } else { ErrorKind::Io }, cause)
     }
 }

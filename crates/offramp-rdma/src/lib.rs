@@ -26,7 +26,7 @@ mod protocol;
 mod queue;
 mod server;
 
-pub use client::{Client, RdmaEngine, RemoteStore};
+pub use client::{Client, RdmaEngine, RdmaStore};
 pub use error::{Error, ErrorKind};
 pub use protocol::Token;
 pub use server::{Server, ServerBuilder};

@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind};
 /// The last byte is the protocol's version.
 const MAGIC: [u8; 4] = *b"OFR\x01";
 /// What fits in InfiniBand's 196 bytes for an acceptance.
-pub(crate) const MOST_WINDOWS: usize = 44;
+pub(crate) const MAX_WINDOWS: usize = 44;
 
 /// The secret that a server shares with its clients. Space around it does not count.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Token {
             let (bytes, digest) = (fields.number()?, fields.take::<32>()?);
             fields.end().then_some((bytes, digest)).filter(|_| bytes > 0)
         };
-        let (bytes, digest) = parse().ok_or(Refusal::Malformed)?;
+        let (bytes, digest) = parse().ok_or(Refusal::InvalidData)?;
         if digest.ct_eq(&self.0).into() { Ok(bytes) } else { Err(Refusal::WrongToken) }
     }
 }
@@ -101,7 +101,7 @@ impl Grant {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
-    Malformed,
+    InvalidData,
     WrongToken,
     OverQuota { available_bytes: u64 },
     LockLimit,
@@ -111,7 +111,7 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub(crate) fn encode(self) -> Vec<u8> {
         let (reason, bytes) = match self {
-            Self::Malformed => (1, 0),
+            Self::InvalidData => (1, 0),
             Self::WrongToken => (2, 0),
             Self::OverQuota { available_bytes } => (3, available_bytes),
             Self::Failed => (4, 0),
@@ -123,7 +123,7 @@ impl Refusal {
     pub(crate) fn decode(message: &[u8]) -> Option<Self> {
         let mut fields = Fields::of(message)?;
         Some(match (fields.take()?, fields.number()?) {
-            ([1], _) => Self::Malformed,
+            ([1], _) => Self::InvalidData,
             ([2], _) => Self::WrongToken,
             ([3], available_bytes) => Self::OverQuota { available_bytes },
             ([5], _) => Self::LockLimit,
@@ -135,7 +135,7 @@ impl Refusal {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Malformed => Self::new(
+            Refusal::InvalidData => Self::new(
                 ErrorKind::Protocol,
                 "the request is malformed, oversized or of another version",
             ),
@@ -150,10 +150,9 @@ impl From<Refusal> for Error {
                 ErrorKind::LockLimit,
                 "the server's locked-memory limit is too low: raise its `ulimit -l`",
             ),
-            Refusal::Failed => Self::new(
-                ErrorKind::System,
-                "the server could not set the memory up: its log says why",
-            ),
+            Refusal::Failed => {
+                Self::new(ErrorKind::Io, "the server could not set the memory up: its log says why")
+            }
         }
     }
 }

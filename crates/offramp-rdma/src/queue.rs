@@ -163,7 +163,7 @@ impl QueuePair {
                 ibv_poll_cq(self.completions, entries.len() as c_int, entries.as_mut_ptr())
             };
             let count = usize::try_from(count)
-                .map_err(|_| Error::new(ErrorKind::System, "cannot poll the completion queue"))?;
+                .map_err(|_| Error::new(ErrorKind::Io, "cannot poll the completion queue"))?;
             if let Some(failed) =
                 entries[..count].iter().find(|entry| entry.status != IBV_WC_SUCCESS)
             {

@@ -31,7 +31,7 @@ fn own_addresses() -> Vec<SocketAddr> {
 
 fn client(addresses: &[SocketAddr]) -> Client {
     let hosts: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-    Client::new(&format!("rdma://{}", hosts.join(",")), token()).unwrap().deadline(DEADLINE)
+    Client::new(&format!("rdma://{}", hosts.join(",")), token()).unwrap().timeout(DEADLINE)
 }
 
 fn eventually(holds: impl Fn() -> bool) {
@@ -190,7 +190,7 @@ mod verbs {
         for addresses in [&server.addresses()[..1], &every_nic] {
             let (store, engine) = client(addresses).connect(4 * MIB).unwrap();
             assert_eq!(engine.mode().split(',').count(), addresses.len());
-            check_store(&Space::new(store), engine);
+            check_store(store, engine);
         }
         eventually(|| server.lent_bytes() == 0);
     }
@@ -257,7 +257,7 @@ mod verbs {
         let borrowed = Borrowed::from(server.1);
         assert_eq!(borrowed.reads_lost_to(|| server.signal(Signal::STOP)), 0);
         let error =
-            client(&[server.1]).connect_deadline(Duration::from_secs(1)).connect(MIB).unwrap_err();
+            client(&[server.1]).connect_timeout(Duration::from_secs(1)).connect(MIB).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unreachable);
         server.signal(Signal::CONT);
         assert!(Borrowed::from(server.1).holds(0));

@@ -54,7 +54,7 @@ impl Error {
 
 impl From<offramp_plan::Error> for Error {
     fn from(cause: offramp_plan::Error) -> Self {
-        let too_small = cause.kind() == offramp_plan::ErrorKind::TooSmall;
+        let too_small = cause.kind() == offramp_plan::ErrorKind::BudgetTooSmall;
         Self::new(
             if too_small { ErrorKind::BudgetTooSmall } else { ErrorKind::Plan },
             cause.to_string(),

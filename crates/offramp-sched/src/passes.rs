@@ -14,9 +14,9 @@ use crate::schedule::{Schedule, links};
 use crate::{Error, TensorId, Use};
 
 /// A longer pass is not learned, so that one that is never ended cannot fill memory.
-const MOST_RECORDED_USES: usize = 1 << 22;
+const MAX_RECORDED_USES: usize = 1 << 22;
 /// After each departure in a row the wait before the next attempt doubles, up to this many times.
-const MOST_BACKOFF_DOUBLINGS: u32 = 6;
+const MAX_BACKOFF_DOUBLINGS: u32 = 6;
 
 #[derive(Debug)]
 pub(crate) struct Passes {
@@ -168,7 +168,7 @@ impl Passes {
         last.duration = now - pass.began;
         last.repeated = self.recording.repeats(&last.order);
         last.evicted = memory.evictions > pass.evictions_before
-            && self.recording.uses().len() < MOST_RECORDED_USES;
+            && self.recording.uses().len() < MAX_RECORDED_USES;
         last.link_bytes.clear();
         let carried = links(memory).zip(&last.link_bytes_at_begin);
         last.link_bytes.extend(carried.map(|((.., traffic), before)| traffic.bytes - before));
@@ -184,7 +184,7 @@ impl Passes {
         memory: &mut Memory,
     ) -> Option<u64> {
         let pass = self.open.as_mut().filter(|pass| pass.thread == thread)?;
-        if self.recording.uses().len() >= MOST_RECORDED_USES {
+        if self.recording.uses().len() >= MAX_RECORDED_USES {
             self.depart(memory);
             return None;
         }
@@ -239,7 +239,7 @@ impl Passes {
     }
 
     fn back_off(&mut self) {
-        self.passes_to_sit_out = (1 << self.setbacks.min(MOST_BACKOFF_DOUBLINGS)) - 1;
+        self.passes_to_sit_out = (1 << self.setbacks.min(MAX_BACKOFF_DOUBLINGS)) - 1;
         self.setbacks = self.setbacks.saturating_add(1);
     }
 

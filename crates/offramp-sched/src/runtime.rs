@@ -15,7 +15,7 @@ use crate::state::{Caller, State};
 use crate::tensor::next_serial;
 use crate::{Acquire, Builder, Error, ErrorKind, Lease, SourceId, Stats, TensorId, Use};
 
-const MOST_PREFETCHED_TOGETHER: usize = 32;
+const MAX_PREFETCHED_TOGETHER: usize = 32;
 
 /// Keeps tensors across tiers, and lends them out in the first. Clones share one runtime.
 ///
@@ -223,17 +223,6 @@ impl Runtime {
         Acquire { runtime: self, uses: uses.to_vec(), request }
     }
 
-    /// Starts loading tensors that will be read soon, such as the experts that a router has chosen,
-    /// as far as there is room.
-    pub fn prefetch(&self, tensors: impl AsRef<[TensorId]>) -> Result<(), Error> {
-        self.hint(tensors.as_ref(), TensorId::read)
-    }
-
-    /// As [`prefetch`](Self::prefetch), for tensors that will be read [in host memory](Use::in_host).
-    pub fn prefetch_in_host(&self, tensors: impl AsRef<[TensorId]>) -> Result<(), Error> {
-        self.hint(tensors.as_ref(), |tensor| tensor.read().in_host())
-    }
-
     /// Registers the whole host tier with a device, so that it can copy to and from leased bytes.
     pub fn pin_host(&self, registrar: &Arc<dyn Registrar>) -> Result<(), Error> {
         let space = self.shared.read(|State { memory, .. }| {
@@ -244,22 +233,28 @@ impl Runtime {
         host.register(registrar).map_err(|cause| Error::new(ErrorKind::Transfer, cause.to_string()))
     }
 
-    fn hint(&self, tensors: &[TensorId], read: fn(TensorId) -> Use) -> Result<(), Error> {
+    /// Starts loading tensors that will be leased soon, such as the experts that a router has chosen,
+    /// as far as there is room. They go [to host memory](Use::in_host) if the first use does.
+    pub fn prefetch(&self, uses: impl AsRef<[Use]>) -> Result<(), Error> {
+        let uses = uses.as_ref();
+        let Some(&Use { in_host, .. }) = uses.first() else { return Ok(()) };
+        let loaded = uses.iter().filter(|used| used.access.reads());
+        let reads = loaded.map(|used| Use { in_host, ..used.tensor.read() });
         self.shared.change(|state| {
-            tensors.iter().try_for_each(|tensor| state.memory.validate(&[read(*tensor)]))?;
-            let tier = tensors.first().map_or(0, |&tensor| state.memory.tier_of(&[read(tensor)]));
+            reads.clone().try_for_each(|read| state.memory.validate(&[read]))?;
+            let tier = state.memory.tier_of(&uses[..1]);
             // A request is all or nothing, so only small tensors share one.
-            let small = state.memory.tiers[tier].capacity() / (8 * MOST_PREFETCHED_TOGETHER as u64);
+            let small = state.memory.tiers[tier].capacity() / (8 * MAX_PREFETCHED_TOGETHER as u64);
             let mut together = Vec::new();
-            for tensor in tensors {
-                state.memory.mark_prefetched(tensor.index);
-                let entry = state.memory.entry(tensor.index);
+            for read in reads {
+                state.memory.mark_prefetched(read.tensor.index);
+                let entry = state.memory.entry(read.tensor.index);
                 match entry.footprint <= small && entry.has_contents() {
-                    true => together.push(read(*tensor)),
-                    false => _ = state.enqueue(Caller::Prefetch, &[read(*tensor)]),
+                    true => together.push(read),
+                    false => _ = state.enqueue(Caller::Prefetch, &[read]),
                 }
             }
-            for uses in together.chunks(MOST_PREFETCHED_TOGETHER) {
+            for uses in together.chunks(MAX_PREFETCHED_TOGETHER) {
                 state.enqueue(Caller::Prefetch, uses);
             }
             Ok(())

@@ -26,6 +26,11 @@ pub struct Use {
 }
 
 impl TensorId {
+    /// The number that a [`Policy`](offramp_plan::Policy) knows it by. A removed tensor's is used again.
+    pub fn index(self) -> usize {
+        self.index
+    }
+
     /// Shared access to the contents.
     pub fn read(self) -> Use {
         Use { tensor: self, access: Access::Read, discards: false, in_host: false }

@@ -12,7 +12,7 @@ use offramp_plan::Access::{self, Overwrite, Read, Update};
 use offramp_plan::{CyclicPlanner, Machine, Plan, Planner, Trace};
 use offramp_sched::{CPUOffloadStats, ErrorKind, Runtime};
 use offramp_transfer::testing::FaultyEngine;
-use offramp_transfer::{DiskEngine, FileStore, HostEngine, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostEngine, IoMode};
 
 const FROM_SPILL: usize = 0;
 const TO_SPILL: usize = 1;
@@ -34,7 +34,7 @@ fn transfers(rig: &Rig, link: usize) -> u64 {
 }
 
 #[test]
-fn a_plan_keeps_most_of_the_budget_resident_and_writes_nothing_clean() {
+fn a_plan_keeps_max_of_the_budget_resident_and_writes_nothing_clean() {
     let (mut rig, steps) = (stored(27), each_once(40, Read));
     rig.delay(100);
     rig.set_trace(&steps);
@@ -151,7 +151,7 @@ fn written_tensors_without_a_spill_tier_share_the_budget_with_a_plan() {
 fn a_full_disk_fails_the_spill_and_leaves_the_tensor_readable() {
     let full = Arc::new(AtomicBool::new(true));
     let is_full = full.clone();
-    let spill = FileStore::spill(FOLDER, 1 << 20, IoMode::default()).unwrap();
+    let spill = DiskStore::spill(FOLDER, 1 << 20, IoMode::default()).unwrap();
     let spill = spill.intercepting(move |bytes| {
         if is_full.load(SeqCst) { Err(io::ErrorKind::StorageFull.into()) } else { Ok(bytes) }
     });

@@ -117,7 +117,7 @@ fn an_upload_that_is_not_yet_queued_is_neither_overtaken_nor_revives_a_discarded
     let (runtime, tensor) = (runtime.on_stream(device.stream()), runtime.create("t", 1).unwrap());
     drop(runtime.acquire([tensor.overwrite().in_host()]).unwrap());
     engine.adjust(|faults| faults.stalled = true);
-    runtime.prefetch([tensor]).unwrap();
+    runtime.prefetch([tensor.read()]).unwrap();
     drop(runtime.acquire([tensor.read().in_host().then_discard()]).unwrap());
     assert!(runtime.try_acquire([tensor.overwrite()]).unwrap().is_none());
     engine.adjust(|faults| faults.stalled = false);

@@ -78,7 +78,7 @@ fn departures_and_hints_change_no_byte() {
                 2 => rig.step(&random_step(count, rng)).unwrap(),
                 3 => rig
                     .runtime
-                    .prefetch(rng.choose_multiple(rig.tensors.iter().copied(), 5))
+                    .prefetch(rng.choose_multiple(rig.tensors.iter().map(|id| id.read()), 5))
                     .unwrap(),
                 _ => {}
             }

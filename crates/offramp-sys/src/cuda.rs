@@ -60,6 +60,7 @@ macro_rules! functions {
     ) => {
         /// The driver's functions. Those that CUDA 11.0 lacks are optional.
         #[derive(Debug)]
+        #[non_exhaustive]
         pub struct Functions {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> CUresult,)*
             $(pub $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> CUresult>,)*

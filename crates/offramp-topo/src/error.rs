@@ -17,7 +17,7 @@ pub enum ErrorKind {
     /// The input is in no format, or no version of one, that this crate reads.
     Unsupported,
     /// The input is cut off, malformed or contradicts itself.
-    Malformed,
+    InvalidData,
     /// The input is past a limit of size, depth or devices.
     TooLarge,
 }
@@ -33,7 +33,7 @@ impl Error {
     }
 
     pub(crate) fn malformed(message: impl Display) -> Self {
-        Self::new(ErrorKind::Malformed, message)
+        Self::new(ErrorKind::InvalidData, message)
     }
 
     /// Names the line of `text` that holds the byte at `offset`.

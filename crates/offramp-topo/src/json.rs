@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::import::MOST_DEPTH;
+use crate::import::MAX_DEPTH;
 use crate::{
     Bridge, Drive, Error, ErrorKind, Gpu, IdSet, Nic, NumaNode, P2PLinkType, Part, Topology,
 };
@@ -162,8 +162,8 @@ impl Topology {
                     "{part} is below bridge {above}, which is not listed before it"
                 ));
             }
-            if self.bridges_above(part).nth(MOST_DEPTH).is_some() {
-                let message = format_args!("{part} is below more than {MOST_DEPTH} bridges");
+            if self.bridges_above(part).nth(MAX_DEPTH).is_some() {
+                let message = format_args!("{part} is below more than {MAX_DEPTH} bridges");
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
         }

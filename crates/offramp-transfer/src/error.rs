@@ -24,7 +24,7 @@ pub enum ErrorKind {
     /// The store is gone, with everything that it held. Every later transfer fails too.
     Lost,
     /// A file is not a usable checkpoint.
-    BadCheckpoint,
+    InvalidData,
     /// The engine lost track of the job, so its target is quarantined.
     Abandoned,
 }
@@ -56,8 +56,8 @@ impl Error {
 
 impl From<offramp_mr::Error> for Error {
     fn from(cause: offramp_mr::Error) -> Self {
-        use offramp_mr::ErrorKind::{LockLimit, MapRefused, OverCapacity};
-        let no_room = matches!(cause.kind(), OverCapacity | MapRefused | LockLimit);
+        use offramp_mr::ErrorKind::{LockLimit, MapRefused, NoSpace};
+        let no_room = matches!(cause.kind(), NoSpace | MapRefused | LockLimit);
         Self::new(if no_room { ErrorKind::NoSpace } else { ErrorKind::Io }, cause.to_string())
     }
 }

@@ -6,9 +6,9 @@
 //!
 //! ```
 //! use std::sync::Arc;
-//! use offramp_transfer::{DiskEngine, Engine, FileStore, HostStore, IoMode, Job, Space};
+//! use offramp_transfer::{DiskEngine, Engine, DiskStore, HostStore, IoMode, Job, Space};
 //!
-//! let spill = FileStore::spill(std::env::temp_dir(), 1 << 20, IoMode::default())?;
+//! let spill = DiskStore::spill(std::env::temp_dir(), 1 << 20, IoMode::default())?;
 //! let engine = DiskEngine::new(&spill)?;
 //! let (host, disk) = (Space::new(HostStore::new(1 << 20)?), Space::new(spill));
 //!
@@ -36,15 +36,17 @@ mod space;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod text;
 mod ticket;
 
 pub use checkpoint::{Checkpoint, StoredTensor};
 pub use device::{DeviceMemory, Fence, Stream};
-pub use disk::{DiskEngine, FileStore, IoMode};
+pub use disk::{DiskEngine, DiskStore, IoMode};
 pub use error::{Error, ErrorKind};
 pub use host::{HostEngine, HostStore};
 pub use job::{Completion, Engine, Job};
 pub use keyed::{Key, KeyedStore};
 pub use space::{ALIGNMENT, Extent, Space, aligned_window};
 pub use store::{Store, StoreKind};
+pub use text::read_text;
 pub use ticket::Ticket;

@@ -89,12 +89,12 @@ impl Space {
         self.claim_in(&mut claims, start..start + len)
     }
 
-    /// Up to `most` of the ranges that are free now and have `least_bytes` from `bottom` on, the
+    /// Up to `most` of the ranges that are free now and have `min_bytes` from `bottom` on, the
     /// shortest first.
-    pub fn free_ranges(&self, least_bytes: u64, bottom: u64, most: usize) -> Vec<Range<u64>> {
+    pub fn free_ranges(&self, min_bytes: u64, bottom: u64, most: usize) -> Vec<Range<u64>> {
         let claims = self.0.claims.lock();
-        let above = claims.free.at_least(least_bytes).map(|free| free.start.max(bottom)..free.end);
-        above.filter(|free| free.end.saturating_sub(free.start) >= least_bytes).take(most).collect()
+        let above = claims.free.at_least(min_bytes).map(|free| free.start.max(bottom)..free.end);
+        above.filter(|free| free.end.saturating_sub(free.start) >= min_bytes).take(most).collect()
     }
 
     fn claim_in(&self, claims: &mut Claims, range: Range<u64>) -> Result<Extent, Error> {

@@ -35,7 +35,7 @@ fn open(files: &[(&str, &[u8])]) -> Result<Checkpoint, offramp_transfer::Error> 
 #[track_caller]
 fn assert_refused(files: &[(&str, &[u8])], file: &str, cause: &str) {
     let error = open(files).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::BadCheckpoint);
+    assert_eq!(error.kind(), ErrorKind::InvalidData);
     assert!(error.to_string().contains(file) && error.to_string().contains(cause), "{error}");
 }
 

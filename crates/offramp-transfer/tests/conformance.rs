@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use offramp_transfer::testing::{FaultyEngine, check_read_only_store, check_store};
-use offramp_transfer::{ALIGNMENT, DiskEngine, FileStore, HostEngine, HostStore, IoMode, Space};
+use offramp_transfer::{ALIGNMENT, DiskEngine, DiskStore, HostEngine, HostStore, IoMode};
 
 const MODES: [IoMode; 3] = [IoMode::IoUring, IoMode::Threads, IoMode::Buffered];
 const FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
@@ -14,23 +14,23 @@ fn one_to_three_pages(wanted: u64) -> std::io::Result<u64> {
 
 #[test]
 fn host_memory() {
-    check_store(&Space::new(HostStore::new(4 << 20).unwrap()), HostEngine::new().unwrap());
+    check_store(HostStore::new(4 << 20).unwrap(), HostEngine::new().unwrap());
 }
 
 #[test]
 fn the_fake_with_delays() {
     let engine = FaultyEngine::new(HostEngine::new().unwrap(), 1).unwrap();
-    engine.adjust(|faults| faults.most_delay = Duration::from_millis(2));
-    check_store(&Space::new(HostStore::new(4 << 20).unwrap()), engine);
+    engine.adjust(|faults| faults.max_delay = Duration::from_millis(2));
+    check_store(HostStore::new(4 << 20).unwrap(), engine);
 }
 
 #[test]
 fn spill_files_in_every_mode_with_whole_and_short_calls() {
     for mode in MODES {
-        let spill = || FileStore::spill(FOLDER, 4 << 20, mode).unwrap();
+        let spill = || DiskStore::spill(FOLDER, 4 << 20, mode).unwrap();
         for store in [spill(), spill().intercepting(one_to_three_pages)] {
             let engine = DiskEngine::new(&store).unwrap();
-            check_store(&Space::new(store), engine);
+            check_store(store, engine);
         }
     }
 }
@@ -43,10 +43,10 @@ fn read_only_files_in_every_mode_with_whole_and_short_calls() {
     std::fs::write(&file, &contents).unwrap();
     contents.resize(contents.len().next_multiple_of(ALIGNMENT as usize), 0);
     for mode in MODES {
-        let open = || FileStore::read_only(&[file.path()], mode).unwrap();
+        let open = || DiskStore::read_only(&[file.path()], mode).unwrap();
         for store in [open(), open().intercepting(one_to_three_pages)] {
             let engine = DiskEngine::new(&store).unwrap();
-            check_read_only_store(&Space::new(store), engine, &contents);
+            check_read_only_store(store, engine, &contents);
         }
     }
 }

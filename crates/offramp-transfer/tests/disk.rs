@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use offramp_transfer::testing::check_store;
 use offramp_transfer::{
-    ALIGNMENT, DiskEngine, Engine, Error, ErrorKind, Extent, FileStore, HostStore, IoMode, Job,
+    ALIGNMENT, DiskEngine, DiskStore, Engine, Error, ErrorKind, Extent, HostStore, IoMode, Job,
     Space, aligned_window,
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -24,7 +24,7 @@ struct Disk {
 }
 
 impl Disk {
-    fn new(store: FileStore) -> Self {
+    fn new(store: DiskStore) -> Self {
         let host = Space::new(HostStore::new(32 << 20).unwrap());
         Self { engine: DiskEngine::new(&store).unwrap(), space: Space::new(store), host }
     }
@@ -72,7 +72,7 @@ fn adjacent_unaligned_tensors_share_a_handful_of_requests() {
     let tensors: Vec<_> = (0..4096).map(|index| index * 1000..(index + 1) * 1000).collect();
     let windows: Vec<_> = tensors.iter().cloned().map(aligned_window).collect();
     for mode in MODES {
-        let disk = Disk::new(FileStore::read_only(&[file.path()], mode).unwrap());
+        let disk = Disk::new(DiskStore::read_only(&[file.path()], mode).unwrap());
         for (window, copy) in windows.iter().zip(disk.read(&windows)) {
             assert!(
                 copy.unwrap().bytes().unwrap()
@@ -87,7 +87,7 @@ fn adjacent_unaligned_tensors_share_a_handful_of_requests() {
 fn a_file_that_shrinks_fails_the_read_by_name() {
     for (mode, bytes) in MODES.into_iter().flat_map(|mode| [(mode, 4096), (mode, 5000)]) {
         let (file, _) = random_file(1 << 16);
-        let disk = Disk::new(FileStore::read_only(&[file.path()], mode).unwrap());
+        let disk = Disk::new(DiskStore::read_only(&[file.path()], mode).unwrap());
         file.as_file().set_len(bytes).unwrap();
         let error = disk.read_start().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Short);
@@ -100,7 +100,7 @@ fn a_short_write_on_a_full_disk_fails_and_a_retry_works() {
     for mode in MODES {
         let free = Arc::new(AtomicU64::new(ALIGNMENT));
         let left = free.clone();
-        let store = FileStore::spill(FOLDER, 1 << 20, mode).unwrap().intercepting(move |wanted| {
+        let store = DiskStore::spill(FOLDER, 1 << 20, mode).unwrap().intercepting(move |wanted| {
             let granted = wanted.min(left.load(SeqCst));
             left.fetch_sub(granted, SeqCst);
             if granted == 0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(granted) }
@@ -114,13 +114,13 @@ fn a_short_write_on_a_full_disk_fails_and_a_retry_works() {
 }
 
 /// Opens a spill store on a thread whose kernel refuses `call`, as a container's would.
-fn spill_without(call: i64, errno: i32) -> (FileStore, DiskEngine) {
+fn spill_without(call: i64, errno: i32) -> (DiskStore, DiskEngine) {
     let open = move || {
         let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(errno as u32));
         let architecture = env::consts::ARCH.try_into().unwrap();
         let filter = SeccompFilter::new([(call, Vec::new())].into(), allow, refuse, architecture);
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        let store = FileStore::spill(FOLDER, 4 << 20, IoMode::IoUring).unwrap();
+        let store = DiskStore::spill(FOLDER, 4 << 20, IoMode::IoUring).unwrap();
         let engine = DiskEngine::new(&store).unwrap();
         (store, engine)
     };
@@ -137,7 +137,7 @@ fn refusals_fall_back_and_are_reported() {
         let (store, engine) = spill_without(call, errno);
         assert_eq!(engine.io_mode(), mode);
         assert!(engine.mode().contains(reason), "{}", engine.mode());
-        check_store(&Space::new(store), engine);
+        check_store(store, engine);
     }
 }
 
@@ -146,7 +146,7 @@ fn refusals_fall_back_and_are_reported() {
 fn spill_files_are_private_and_vanish_after_sigkill() {
     const CHILD_FOLDER: &str = "OFFRAMP_TEST_SPILL_FOLDER";
     let spill = |folder: &std::path::Path, byte| {
-        let disk = Disk::new(FileStore::spill(folder, 1 << 20, IoMode::default()).unwrap());
+        let disk = Disk::new(DiskStore::spill(folder, 1 << 20, IoMode::default()).unwrap());
         disk.write(byte).unwrap();
         disk
     };

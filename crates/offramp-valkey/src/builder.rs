@@ -54,8 +54,8 @@ impl Builder {
 
     /// Sets how long a server may keep a call waiting before it counts as down: 2 s unless set,
     /// and at most an hour.
-    pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { deadline: timeout, ..self }
     }
 
     /// Sets how long the server keeps a value after its latest use: a day unless set, and at most

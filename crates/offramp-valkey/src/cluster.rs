@@ -16,7 +16,7 @@ use crate::node::Node;
 
 const SLOTS: usize = 16384;
 /// A stale connection, a move and a migration in progress each cost one.
-const MOST_ATTEMPTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 /// How often a server that is down is tried, and the most often that the slots are asked for.
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// After one server has used the deadline up, the others still get this part of it.
@@ -75,7 +75,7 @@ impl Cluster {
             importer: None,
         };
         let mut pending: Vec<_> = names.iter().enumerate().map(to_pending).collect();
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             // Every server has its commands before any is waited for.
             let mut sent = Vec::new();
             for mut pipeline in self.route(std::mem::take(&mut pending)) {

@@ -43,7 +43,7 @@ impl ValkeyEngine {
 pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), crate::Error> {
     let started = thread::Builder::new().name("offramp-valkey".into()).spawn(work);
     started.map(drop).map_err(|cause| {
-        crate::Error::new(crate::ErrorKind::System, format!("cannot start a thread: {cause}"))
+        crate::Error::new(crate::ErrorKind::Io, format!("cannot start a thread: {cause}"))
     })
 }
 

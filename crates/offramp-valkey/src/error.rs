@@ -13,9 +13,9 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The URL, a certificate or another setting is malformed.
-    InvalidSetting,
+    InvalidRequest,
     /// The operating system refused a thread.
-    System,
+    Io,
 }
 
 impl Error {
@@ -29,6 +29,6 @@ impl Error {
     }
 
     pub(crate) fn setting(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidSetting, message)
+        Self::new(ErrorKind::InvalidRequest, message)
     }
 }

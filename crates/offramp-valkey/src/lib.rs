@@ -24,8 +24,6 @@ mod engine;
 mod error;
 mod node;
 mod store;
-#[cfg(feature = "testing")]
-pub mod testing;
 mod value;
 
 pub use builder::Builder;

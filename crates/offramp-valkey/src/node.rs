@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use redis::{Connection, ConnectionAddr, ConnectionInfo, RedisError, RedisResult, Value};
 
 /// Each concurrent call has a connection of its own, and this many are kept for later ones.
-const MOST_IDLE_CONNECTIONS: usize = 16;
+const MAX_IDLE_CONNECTIONS: usize = 16;
 
 pub(crate) struct Node {
     info: ConnectionInfo,
@@ -49,7 +49,7 @@ impl Node {
     /// Keeps a connection on which no reply is outstanding.
     pub(crate) fn keep(&self, connection: Connection) {
         let mut idle = self.idle.lock();
-        if idle.len() < MOST_IDLE_CONNECTIONS {
+        if idle.len() < MAX_IDLE_CONNECTIONS {
             idle.push(connection);
         }
     }

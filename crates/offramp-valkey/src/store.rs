@@ -15,7 +15,7 @@ use crate::Client;
 /// server from stalling on it.
 const VALUE_BYTES: usize = 1 << 20;
 /// The longest that values outlast a process that was killed.
-const MOST_EXPIRY_MILLISECONDS: u64 = 120_000;
+const MAX_EXPIRY_MILLISECONDS: u64 = 120_000;
 const RENEWALS_PER_EXPIRY: u64 = 4;
 
 /// A server's memory as a store, from [`Client::store`]. Dropping it frees that memory.
@@ -51,7 +51,7 @@ struct Write {
 
 impl ValkeyStore {
     pub(crate) fn new(mut client: Client, capacity: u64) -> Result<Self, crate::Error> {
-        client.expiry_milliseconds = client.expiry_milliseconds.min(MOST_EXPIRY_MILLISECONDS);
+        client.expiry_milliseconds = client.expiry_milliseconds.min(MAX_EXPIRY_MILLISECONDS);
         let identity = [0, 1].map(|half| RandomState::new().hash_one(half));
         let contents = Arc::new(Mutex::new(Contents { identity, ..Contents::default() }));
         let (_renewing, dropped) = mpsc::channel();

@@ -32,16 +32,16 @@ fn a_url_is_read_as_pasted_and_never_shows_its_password() {
     ] {
         let error = Client::builder(url).build().unwrap_err();
         assert!(
-            error.kind() == ErrorKind::InvalidSetting && !format!("{error:?}").contains("hunter2")
+            error.kind() == ErrorKind::InvalidRequest && !format!("{error:?}").contains("hunter2")
         );
     }
     let plain = || Client::builder("redis://host");
     for builder in [
-        plain().deadline(Duration::ZERO),
+        plain().timeout(Duration::ZERO),
         plain().expiry(Duration::MAX),
         plain().root_certificates(""),
     ] {
-        assert_eq!(builder.build().unwrap_err().kind(), ErrorKind::InvalidSetting);
+        assert_eq!(builder.build().unwrap_err().kind(), ErrorKind::InvalidRequest);
     }
 }
 
@@ -56,7 +56,7 @@ fn peer(url_start: &str, reply: &'static str) -> Client {
             let _ = stream.write_all(reply.replace("PORT", &port).as_bytes());
         }
     });
-    client.deadline(Duration::from_millis(200)).build().unwrap()
+    client.timeout(Duration::from_millis(200)).build().unwrap()
 }
 
 #[test]

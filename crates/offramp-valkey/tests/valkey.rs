@@ -8,10 +8,10 @@ use std::{env, fs, thread};
 
 use offramp_kv::{KvCache, Namespace};
 use offramp_sched::Runtime;
+use offramp_testing::valkey::{Server, free_port, wait_until};
 use offramp_transfer::testing::check_store;
 use offramp_transfer::{Engine, ErrorKind, HostStore, Job, Key, KeyedStore, Space};
 use offramp_valkey::Client;
-use offramp_valkey::testing::{Server, free_port, wait_until};
 
 const DEADLINE: Duration = Duration::from_millis(500);
 /// The deadline, and room for a busy machine. Only a hang takes longer.
@@ -19,7 +19,7 @@ const HANG: Duration = Duration::from_secs(5);
 const BLOCK: usize = 8192;
 
 fn client(url: &str) -> Client {
-    Client::builder(url).deadline(DEADLINE).build().unwrap()
+    Client::builder(url).timeout(DEADLINE).build().unwrap()
 }
 
 fn keys(prompt: u32, blocks: u32) -> Vec<Key> {
@@ -119,7 +119,7 @@ mod valkey {
         let (store, engine) =
             Client::builder(&servers[0].url()).build().unwrap().store(16 << 20).unwrap();
         let space = Space::new(store);
-        check_store(&space, engine);
+        check_store(space.clone(), engine);
         assert!(servers.iter().all(|server| server.ask::<u64>("DBSIZE") > 0));
         drop(space);
         wait_until(|| servers.iter().all(|server| server.ask::<u64>("DBSIZE") == 0));

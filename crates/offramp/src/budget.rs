@@ -29,7 +29,7 @@ impl FromStr for Budget {
         };
         budget.ok_or_else(|| {
             Error::new(
-                ErrorKind::Budget,
+                ErrorKind::InvalidRequest,
                 format!("{text:?} is not a budget such as 6GiB, 500MB or 25%"),
             )
         })

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use offramp_mr::MRManageStrategy;
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 use crate::calibration::Profile;
 use crate::free_memory::free_memory;
@@ -49,20 +49,22 @@ impl Builder {
         Self { device: Some(device), ..self }
     }
 
-    /// Sets where written tensors spill. The default is [`Request::spill_folder`]'s. If no writable
-    /// folder is on a disk, nothing spills.
+    /// Sets where written tensors spill. The default is the first of `$TMPDIR`, `/var/tmp` and the
+    /// current folder that is writable and on a disk, and with none nothing spills. With `$TMPDIR`
+    /// unset, a GPU's own drive comes first if it is nearer, is mounted writable and has as much room.
     pub fn spill_folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { request: self.request.spill_folder(folder), ..self }
+        Self { request: Request { spill_folder: Some(folder.into()), ..self.request }, ..self }
     }
 
-    /// Sets the NUMA node for host memory and I/O threads. The default is the compute device's.
+    /// Sets the NUMA node for host memory and I/O threads. The default is the GPU's. For the CPUs
+    /// it is the node that the process is confined to, if there is one.
     pub fn numa_node(self, node: Pick<u32>) -> Self {
-        Self { request: self.request.numa_node(node), ..self }
+        Self { request: Request { numa_node: node, ..self.request }, ..self }
     }
 
     /// Sets the NIC for RDMA, by verbs device or PCI address. The default is the nearest one.
     pub fn nic(self, nic: Pick<String>) -> Self {
-        Self { request: self.request.nic(nic), ..self }
+        Self { request: Request { nic, ..self.request }, ..self }
     }
 
     /// Sets the best way of doing disk I/O to try.
@@ -76,9 +78,16 @@ impl Builder {
     }
 
     /// Maps the budget and opens the spill file. A budget above the free memory is refused.
-    pub fn build(mut self) -> Result<Runtime, Error> {
-        let mut notes = Vec::new();
+    pub fn build(self) -> Result<Runtime, Error> {
+        self.build_with(|scheduler| scheduler)
+    }
 
+    /// As [`build`](Self::build), with a last word on the scheduler: another planner, policy or tier.
+    pub fn build_with(
+        mut self,
+        adjust: impl FnOnce(offramp_sched::Builder) -> offramp_sched::Builder,
+    ) -> Result<Runtime, Error> {
+        let mut notes = Vec::new();
         self.profile = self.profile.or_else(|| {
             Profile::saved().inspect_err(|notice| notes.push(notice.to_string())).ok()?
         });
@@ -97,8 +106,9 @@ impl Builder {
         let runtime = Runtime {
             profile: self.profile,
             placement: self.placement,
-            scheduler: tiers.build(),
+            scheduler: adjust(tiers).build(),
             notes,
+            #[cfg(feature = "candle")]
             io_mode: self.io_mode,
             #[cfg(feature = "cuda")]
             gpu,
@@ -133,10 +143,8 @@ impl Builder {
         host_bytes: u64,
         notes: &mut Vec<String>,
     ) -> Result<(), Error> {
-        self.placement = gpu
-            .into_iter()
-            .fold(self.request.clone().host_bytes(host_bytes), Request::gpu)
-            .choose()?;
+        self.placement =
+            Request { gpu: gpu.map(Into::into), host_bytes, ..self.request.clone() }.choose()?;
         notes.extend(self.placement.numa_node().map(|node| {
             format!("Host memory and I/O threads are on NUMA node {}: {}.", node.value, node.reason)
         }));
@@ -184,7 +192,7 @@ impl Builder {
             return Ok(tiers);
         };
         // The file is sparse, so its real limit is the disk, which a failed write reports.
-        let spill = FileStore::spill(&folder.value, 1 << 50, self.io_mode)?;
+        let spill = DiskStore::spill(&folder.value, 1 << 50, self.io_mode)?;
         let engine = self.placement.on_node(|| DiskEngine::new(&spill))?;
         Ok(tiers.tier(spill, engine))
     }

@@ -26,6 +26,8 @@ impl FromStr for Device {
                 other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda)
             }
         };
-        device.ok_or_else(|| Error::new(ErrorKind::Device, "expected auto, cpu, cuda or cuda:N"))
+        device.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidRequest, "expected auto, cpu, cuda or cuda:N")
+        })
     }
 }

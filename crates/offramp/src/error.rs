@@ -12,20 +12,24 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The budget is malformed, too small for the model, or more than the machine has free.
-    Budget,
-    /// A model's file is missing, malformed or not supported.
-    Model,
+    /// The call can never succeed, such as one with a malformed budget or a NIC that is not there.
+    InvalidRequest,
+    /// A model's file, a trace, a topology or a profile is missing or malformed.
+    InvalidData,
+    /// The input is valid, but uses an architecture or a format that is not implemented.
+    Unsupported,
+    /// The budget is too small. The message names the smallest that works.
+    BudgetTooSmall,
+    /// The machine has less memory or disk free than was asked for.
+    NoSpace,
     /// The hub could not provide the model.
     Download,
     /// The other machine could not lend its memory.
     Remote,
-    /// A trace, machine, topology, catalog or profile is malformed or cannot be planned.
-    Input,
     /// The GPU or its driver is missing, too old or failed.
     Device,
-    /// The operating system refused memory, a file or a thread.
-    System,
+    /// The operating system refused a file, a thread or a transfer.
+    Io,
 }
 
 impl Error {
@@ -39,28 +43,35 @@ impl Error {
     }
 }
 
-impl From<offramp_transfer::Error> for Error {
-    fn from(cause: offramp_transfer::Error) -> Self {
-        let bad_model = cause.kind() == offramp_transfer::ErrorKind::BadCheckpoint;
-        Self::new(if bad_model { ErrorKind::Model } else { ErrorKind::System }, cause)
-    }
+/// Converts a layer's errors. The listed kinds keep their names, and the rest become the last one.
+macro_rules! from_layer {
+    ($layer:ident: $($same:ident)*, else $rest:ident) => {
+        impl From<$layer::Error> for Error {
+            fn from(cause: $layer::Error) -> Self {
+                let kind = match cause.kind() {
+                    $($layer::ErrorKind::$same => ErrorKind::$same,)*
+                    _ => ErrorKind::$rest,
+                };
+                Self::new(kind, cause)
+            }
+        }
+    };
 }
 
-#[cfg(feature = "cuda")]
-impl From<offramp_cuda::Error> for Error {
-    fn from(cause: offramp_cuda::Error) -> Self {
-        Self::new(ErrorKind::Device, cause)
-    }
-}
-
+from_layer!(offramp_catalog: InvalidData, else InvalidRequest);
+from_layer!(offramp_plan: BudgetTooSmall, else InvalidData);
+from_layer!(offramp_sched: InvalidRequest BudgetTooSmall NoSpace, else Io);
+from_layer!(offramp_topo: Unsupported Io, else InvalidData);
+from_layer!(offramp_transfer: InvalidRequest InvalidData NoSpace, else Io);
 #[cfg(feature = "candle")]
-impl From<offramp_candle::Error> for Error {
-    fn from(cause: offramp_candle::Error) -> Self {
-        let kind = match cause.kind() {
-            offramp_candle::ErrorKind::BudgetTooSmall => ErrorKind::Budget,
-            offramp_candle::ErrorKind::Runtime => ErrorKind::System,
-            _ => ErrorKind::Model,
-        };
-        Self::new(kind, cause)
-    }
-}
+from_layer!(offramp_candle: InvalidRequest InvalidData Unsupported BudgetTooSmall, else Io);
+#[cfg(feature = "cuda")]
+from_layer!(offramp_cuda: InvalidRequest NoSpace, else Device);
+#[cfg(feature = "kv")]
+from_layer!(offramp_kv: InvalidRequest InvalidData BudgetTooSmall, else Io);
+#[cfg(feature = "optim")]
+from_layer!(offramp_optim: InvalidRequest InvalidData BudgetTooSmall, else Io);
+#[cfg(feature = "rdma")]
+from_layer!(offramp_rdma: InvalidRequest, else Remote);
+#[cfg(feature = "valkey")]
+from_layer!(offramp_valkey: InvalidRequest, else Remote);

@@ -1,9 +1,10 @@
 //! How much memory this process can still take: the tightest of RAM and every enclosing cgroup.
 
-use std::fs;
 use std::path::Path;
 
-pub(crate) const LEAST_LEFT_BYTES: u64 = 128 << 20;
+use crate::kernel_file;
+
+pub(crate) const MIN_LEFT_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FreeMemory {
@@ -42,7 +43,7 @@ const VERSIONS: [Version; 2] = [
 /// What this process can still map and leave the machine working: the free RAM, or the room under
 /// the tightest cgroup limit, less 128 MiB. `None` if `/proc` does not say.
 pub fn usable_memory_bytes() -> Option<u64> {
-    free_memory(Path::new("/")).map(|free| free.bytes.saturating_sub(LEAST_LEFT_BYTES))
+    free_memory(Path::new("/")).map(|free| free.bytes.saturating_sub(MIN_LEFT_BYTES))
 }
 
 /// Reads `proc/` and `sys/` under `root`. `None` if they say nothing.
@@ -51,7 +52,7 @@ pub(crate) fn free_memory(root: &Path) -> Option<FreeMemory> {
     let mut found = Vec::from_iter(
         ram.map(|kib| FreeMemory { bytes: kib.saturating_mul(1024), source: "in RAM".into() }),
     );
-    for line in fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
+    for line in kernel_file::read(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
         let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
         for version in VERSIONS
             .iter()
@@ -69,7 +70,7 @@ impl Version {
     fn free_in(&self, root: &Path, group: &Path) -> Option<FreeMemory> {
         let folder = root.join(self.mount).join(group.strip_prefix("/").ok()?);
         let number =
-            |name: &str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
+            |name: &str| kernel_file::read(folder.join(name)).ok()?.trim().parse::<u64>().ok();
         let limit = self.limits.iter().filter_map(|name| number(name)).min()?;
         let cache: u64 =
             self.cache.iter().filter_map(|key| field(&folder.join("memory.stat"), key)).sum();
@@ -82,12 +83,14 @@ impl Version {
 }
 
 fn field(path: &Path, key: &str) -> Option<u64> {
-    let text = fs::read_to_string(path).ok()?;
+    let text = kernel_file::read(path).ok()?;
     text.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse().ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn free(files: &[(&str, &str)]) -> (u64, String) {

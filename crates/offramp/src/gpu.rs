@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use offramp_cuda::{CudaEngine, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore};
 use offramp_plan::CyclicPlanner;
 use offramp_transfer::{Space, StoreKind};
 
@@ -20,7 +20,7 @@ const STAGING_BYTES: u64 = 256 << 20;
 pub(crate) struct Gpu {
     pub(crate) device: offramp_cuda::Device,
     #[cfg(feature = "candle-cuda")]
-    candle: candle_core::Device,
+    pub(crate) candle: candle_core::Device,
 }
 
 impl Gpu {
@@ -64,7 +64,7 @@ impl Builder {
         );
 
         self.place(Some(device.pci_address()), host_bytes, notes)?;
-        let memory = Space::new(DeviceStore::new(device, bytes)?);
+        let memory = Space::new(CudaStore::new(device, bytes)?);
         let engine = self.placement.on_node(|| CudaEngine::new(device))?;
         let loan = self.placement.on_node(|| {
             self.borrow(bytes + host_bytes, bytes.min(host_bytes), Some((&memory, &engine)), notes)
@@ -87,11 +87,5 @@ impl Runtime {
         let link =
             self.profile().zip(self.gpu()).and_then(|(profile, gpu)| profile.gpu(gpu.name()));
         self.expect(StoreKind::Device, StoreKind::Host, link);
-    }
-
-    /// The same GPU for candle. The inputs of this runtime's layers must be on it.
-    #[cfg(feature = "candle-cuda")]
-    pub fn candle_device(&self) -> Option<&candle_core::Device> {
-        self.gpu.as_ref().map(|gpu| &gpu.candle)
     }
 }

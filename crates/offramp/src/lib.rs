@@ -46,9 +46,10 @@ pub mod forecast;
 mod free_memory;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod kernel_file;
 #[cfg(feature = "candle")]
 mod model;
-pub mod placement;
+mod placement;
 #[cfg(all(feature = "candle", feature = "kv"))]
 pub mod prefix_cache;
 mod remote;
@@ -84,6 +85,7 @@ pub use offramp_topo as topo;
 pub use offramp_transfer as transfer;
 #[cfg(feature = "valkey")]
 pub use offramp_valkey as valkey;
+pub use placement::{Pick, Placement};
 pub use remote::Remote;
 pub use runtime::Runtime;
 

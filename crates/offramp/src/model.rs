@@ -43,7 +43,7 @@ impl Model {
         };
         let failure = |cause| {
             Error::new(
-                ErrorKind::System,
+                ErrorKind::Io,
                 format!("cannot write a checkpoint in {}: {cause}", folder.display()),
             )
         };
@@ -84,15 +84,23 @@ impl Builder {
 }
 
 impl Runtime {
+    /// Where the inputs of this runtime's layers must be. A GPU needs the `candle-cuda` feature.
+    pub fn candle_device(&self) -> &candle_core::Device {
+        #[cfg(feature = "candle-cuda")]
+        if let Some(gpu) = &self.gpu {
+            return &gpu.candle;
+        }
+        &candle_core::Device::Cpu
+    }
+
     /// Serves a safetensors file or folder in place, as layers for a model of your own.
     pub fn open_checkpoint(&self, path: impl AsRef<Path>) -> Result<Weights, Error> {
-        let checkpoint = Checkpoint::open(path, self.io_mode())?;
+        let checkpoint = Checkpoint::open(path, self.io_mode)?;
         self.expect_disk(checkpoint.path());
-        #[cfg(feature = "candle-cuda")]
-        if let Some(device) = self.candle_device() {
-            return Ok(self.placement.on_node(|| Weights::on_device(self, checkpoint, device))?);
-        }
-        Ok(self.placement.on_node(|| Weights::new(self, checkpoint))?)
+        Ok(self.placement.on_node(|| match self.candle_device() {
+            candle_core::Device::Cpu => Weights::new(self, checkpoint),
+            gpu => Weights::on_device(self, checkpoint, gpu),
+        })?)
     }
 
     /// Plans `model`'s passes, loads what stays resident, and returns its decoder.

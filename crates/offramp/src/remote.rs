@@ -7,7 +7,7 @@ use std::sync::Arc;
 use offramp_mr::Registrar;
 use offramp_transfer::{Engine, Space};
 
-use crate::{Builder, Error, ErrorKind};
+use crate::{Builder, Error};
 
 /// A server that lends memory. Each back end's client converts into it.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub(crate) enum Loan {
     #[cfg(feature = "valkey")]
     Valkey(offramp_valkey::ValkeyStore, offramp_valkey::ValkeyEngine),
     #[cfg(feature = "rdma")]
-    Rdma { store: offramp_rdma::RemoteStore, engine: offramp_rdma::RdmaEngine, reaches_gpu: bool },
+    Rdma { store: offramp_rdma::RdmaStore, engine: offramp_rdma::RdmaEngine, reaches_gpu: bool },
 }
 
 impl Builder {
@@ -54,12 +54,12 @@ impl Builder {
         self
     }
 
-    /// Connects, if it should, for budgets of `local_bytes` in all and `least_bytes` at the least.
+    /// Connects, if it should, for budgets of `local_bytes` in all and `min_bytes` at the least.
     #[cfg_attr(not(feature = "candle"), allow(unused_variables))]
     pub(crate) fn borrow(
         &self,
         local_bytes: u64,
-        least_bytes: u64,
+        min_bytes: u64,
         gpu: Option<(&Space, &dyn Engine)>,
         notes: &mut Vec<String>,
     ) -> Result<Option<Loan>, Error> {
@@ -70,13 +70,12 @@ impl Builder {
         }
         #[cfg(feature = "candle")]
         let bytes = bytes.saturating_add(self.checkpoint.as_ref().map_or(0, |checkpoint| {
-            offramp_candle::Footprint::padded_bytes(checkpoint, least_bytes)
+            offramp_candle::Footprint::padded_bytes(checkpoint, min_bytes)
         }));
         match server {
             #[cfg(feature = "valkey")]
             Remote::Valkey(client) => {
-                let (store, engine) =
-                    client.store(bytes).map_err(|cause| Error::new(ErrorKind::Remote, cause))?;
+                let (store, engine) = client.store(bytes)?;
                 Ok(Some(Loan::Valkey(store, engine)))
             }
             #[cfg(feature = "rdma")]
@@ -85,8 +84,7 @@ impl Builder {
                     Some((memory, copier)) => client.connect_to_device(bytes, memory, copier),
                     None => client.connect(bytes),
                 };
-                let (store, engine) =
-                    connected.map_err(|cause| Error::new(ErrorKind::Remote, cause))?;
+                let (store, engine) = connected?;
                 let reason = engine.staging_reason();
                 notes.extend(
                     reason.map(|reason| {

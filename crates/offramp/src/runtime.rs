@@ -2,7 +2,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
-use offramp_transfer::{IoMode, StoreKind};
+use offramp_transfer::StoreKind;
 
 use crate::Builder;
 use crate::calibration::{Duplex, Profile};
@@ -13,7 +13,8 @@ use crate::placement::Placement;
 pub struct Runtime {
     pub(crate) scheduler: offramp_sched::Runtime,
     pub(crate) notes: Vec<String>,
-    pub(crate) io_mode: IoMode,
+    #[cfg(feature = "candle")]
+    pub(crate) io_mode: offramp_transfer::IoMode,
     pub(crate) profile: Option<Profile>,
     pub(crate) placement: Placement,
     #[cfg(feature = "cuda")]
@@ -29,11 +30,6 @@ impl Runtime {
     /// What was chosen for the caller and why, a sentence each.
     pub fn notes(&self) -> &[String] {
         &self.notes
-    }
-
-    /// The best way of doing disk I/O that its stores try.
-    pub fn io_mode(&self) -> IoMode {
-        self.io_mode
     }
 
     /// The calibration that its first plans are made with, if there is one for this machine.

@@ -2,13 +2,14 @@
 
 use bytesize::ByteSize;
 
-use crate::free_memory::{FreeMemory, LEAST_LEFT_BYTES};
-use crate::{Budget, Error, ErrorKind};
+use crate::ErrorKind::{BudgetTooSmall, InvalidRequest, Io, NoSpace};
+use crate::free_memory::{FreeMemory, MIN_LEFT_BYTES};
+use crate::{Budget, Error};
 
 /// What a default budget leaves free for activations, the KV cache and everyone else: one part in
 /// so many, and at least so many bytes.
 pub(crate) type Margin = (u64, u64);
-pub(crate) const HOST_MARGIN: Margin = (4, LEAST_LEFT_BYTES);
+pub(crate) const HOST_MARGIN: Margin = (4, MIN_LEFT_BYTES);
 
 /// A model's sizes, as far as a budget depends on them.
 #[derive(Clone, Copy, Debug)]
@@ -24,9 +25,9 @@ pub(crate) fn resolve(
     budget: Option<Budget>,
     needs: Option<Needs>,
     free: Option<FreeMemory>,
-    (parts, least_left): Margin,
+    (parts, min_left): Margin,
 ) -> Result<(u64, Option<String>), Error> {
-    let refusal = |message: String| Err(Error::new(ErrorKind::Budget, message));
+    let refusal = |kind, message: &str| Err(Error::new(kind, message));
     let asked = match (budget, needs, &free) {
         (Some(Budget::Bytes(bytes)), ..) => bytes,
         (Some(Budget::Percent(100.0..)), Some(needs), _) => needs.resident_bytes,
@@ -34,30 +35,36 @@ pub(crate) fn resolve(
             (needs.weight_bytes as f64 * share / 100.0) as u64
         }
         (Some(Budget::Percent(_)), None, _) => {
-            return refusal("a budget in percent needs a model: call `for_model`".into());
+            return refusal(InvalidRequest, "a budget in percent needs a model: call `for_model`");
         }
         (None, _, Some(free)) => {
-            free.bytes - (free.bytes / parts).max(least_left.min(free.bytes / 4 * 3))
+            free.bytes - (free.bytes / parts).max(min_left.min(free.bytes / 4 * 3))
         }
         (None, _, None) => {
-            return refusal("/proc does not say how much memory is free: set a budget".into());
+            return refusal(Io, "/proc does not say how much memory is free: set a budget");
         }
     };
     let (smallest, resident) =
         needs.map_or((0, u64::MAX), |needs| (needs.smallest_bytes, needs.resident_bytes));
     if asked < smallest {
-        return refusal(format!(
-            "a budget of {asked} bytes is too small for this model: the smallest that works is {smallest} bytes"
-        ));
+        return refusal(
+            BudgetTooSmall,
+            &format!(
+                "a budget of {asked} bytes is too small for this model: the smallest that works is {smallest} bytes"
+            ),
+        );
     }
     let bytes = asked.min(resident);
     let Some(free) = free else { return Ok((bytes, None)) };
     let is_free = format!("{} is free {}", ByteSize(free.bytes), free.source);
     if bytes > free.bytes {
-        return refusal(format!(
-            "a budget of {} does not fit, and has to be lower: {is_free}",
-            ByteSize(bytes)
-        ));
+        return refusal(
+            NoSpace,
+            &format!(
+                "a budget of {} does not fit, and has to be lower: {is_free}",
+                ByteSize(bytes)
+            ),
+        );
     }
     let outcome = if bytes == resident {
         "the whole model fits"

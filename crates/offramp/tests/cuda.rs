@@ -4,9 +4,9 @@
 mod cuda {
     use std::time::Duration;
 
-    use offramp::cuda::testing::Kernels;
     use offramp::sched::CPUOffloadStats;
     use offramp::{Budget, Builder, Device, ErrorKind, Runtime};
+    use offramp_testing::cuda::Kernels;
 
     fn on_gpu(gpu_bytes: u64, host_bytes: u64) -> Builder {
         let builder = Runtime::builder().device(Device::Cuda(0));
@@ -48,8 +48,8 @@ mod cuda {
     #[ignore = "needs a GPU or the stand-in: `cargo xtask matrix`"]
     fn a_budget_or_an_index_too_large_is_refused_with_what_there_is() {
         for (builder, kind, words) in [
-            (on_gpu(1 << 50, 1 << 20), ErrorKind::Budget, "is free on cuda:0"),
-            (on_gpu(1 << 20, 1 << 50), ErrorKind::Budget, "in host memory"),
+            (on_gpu(1 << 50, 1 << 20), ErrorKind::NoSpace, "is free on cuda:0"),
+            (on_gpu(1 << 20, 1 << 50), ErrorKind::NoSpace, "in host memory"),
             (on_gpu(1 << 20, 1 << 20).device(Device::Cuda(99)), ErrorKind::Device, "no cuda:99"),
         ] {
             let error = builder.build().unwrap_err();

@@ -112,7 +112,10 @@ fn a_bad_configuration_names_its_cause() {
         ),
     ] {
         let error = Shape::from_json(&config(changes), None).unwrap_err();
-        assert!(error.kind() == ErrorKind::Model && error.to_string().contains(cause), "{error}");
+        assert!(
+            error.kind() == ErrorKind::InvalidData && error.to_string().contains(cause),
+            "{error}"
+        );
     }
     assert!(Shape::from_json(&config(json!({})), Some(f64::NAN)).is_err());
     let (shape, setup) = (shape(json!({})), setup(GIB, GIB));
@@ -121,7 +124,7 @@ fn a_bad_configuration_names_its_cause() {
     assert!(error.to_string().contains("overflows"));
     for budget in [Budget::Bytes(2 * GIB), Budget::Bytes(1000)] {
         let error = Question::new(&shape, &setup).budget(budget).answer().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Budget);
+        assert_eq!(error.kind(), ErrorKind::BudgetTooSmall);
     }
 }
 

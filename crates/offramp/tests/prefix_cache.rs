@@ -33,6 +33,6 @@ fn blocks_share_a_budget_with_streamed_weights_and_change_no_logit() {
     assert!(cache.prefill(&[], None).is_err());
 
     weights.set_modified(SystemTime::UNIX_EPOCH).unwrap();
-    assert_eq!(cache.prefill(&[7; 40], None).unwrap_err().kind(), ErrorKind::Model);
+    assert_eq!(cache.prefill(&[7; 40], None).unwrap_err().kind(), ErrorKind::InvalidData);
     assert_eq!(cache.blocks().stats().runtime_blocks, 12);
 }

@@ -79,7 +79,10 @@ fn a_chrome_trace_has_every_span_and_none_overlap_on_a_track() {
 #[test]
 fn a_timeline_of_another_trace_is_refused() {
     let ((_, machine, timeline), other) = (problem(), Trace::default());
-    assert_eq!(Report::new("", &other, &machine, &timeline).unwrap_err().kind(), ErrorKind::Input);
+    assert_eq!(
+        Report::new("", &other, &machine, &timeline).unwrap_err().kind(),
+        ErrorKind::InvalidRequest
+    );
 }
 
 /// Runs after the page's own script, as a user would, and writes down what it sees.

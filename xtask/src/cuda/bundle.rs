@@ -12,7 +12,7 @@ use super::toolkit::Toolkit;
 use super::{ON_ANY_DRIVER, benchmark, cargo_folder, standin_folder, test_programs};
 
 const NAME: &str = "offramp-gpu";
-const MOST_BYTES: u64 = 60 << 20;
+const MAX_BYTES: u64 = 60 << 20;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -42,7 +42,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     tar("-czf")?;
     fs::remove_dir_all(&folder)?;
     let bytes = fs::metadata(&archive)?.len();
-    ensure!(bytes < MOST_BYTES, "{} has {bytes} bytes, and the limit is 60 MiB", archive.display());
+    ensure!(bytes < MAX_BYTES, "{} has {bytes} bytes, and the limit is 60 MiB", archive.display());
 
     let mut report = json!({"archive": archive, "bytes": bytes});
     if options.check {

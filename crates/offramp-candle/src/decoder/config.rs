@@ -1,11 +1,9 @@
 //! `config.json`, in the spellings of transformers 4 and 5.
 
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use offramp_transfer::Checkpoint;
+use offramp_transfer::{Checkpoint, read_text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -13,7 +11,7 @@ use super::rope::{Rope, RopeOptions};
 use super::{EMBEDDING, HEAD};
 use crate::{Error, ErrorKind, Footprint};
 
-const MOST_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// The shape of a Llama (2, 3.x, SmolLM), Qwen2 or Qwen3 model.
 #[derive(Clone, Debug)]
@@ -131,7 +129,7 @@ impl Config {
             return unsupported("a partial_rotary_factor other than 1 is not supported".into());
         }
         if fields.rms_norm_eps.is_some_and(|epsilon| epsilon < 0.0) {
-            return Err(Error::new(ErrorKind::BadModel, "rms_norm_eps is negative"));
+            return Err(Error::new(ErrorKind::InvalidData, "rms_norm_eps is negative"));
         }
         let size = |size: NonZeroU32| size.get() as usize;
         let (hidden, heads) = (size(fields.hidden_size), size(fields.num_attention_heads));
@@ -141,7 +139,7 @@ impl Config {
         if !heads.is_multiple_of(kv_heads) || head_size == 0 || !head_size.is_multiple_of(2) {
             let shape = format!("{heads} heads of size {head_size} on {kv_heads} key-value heads");
             return Err(Error::new(
-                ErrorKind::BadModel,
+                ErrorKind::InvalidData,
                 format!("{shape}: the size must be even, and the heads must divide"),
             ));
         }
@@ -179,17 +177,11 @@ impl Config {
 
 fn parse<T: for<'a> Deserialize<'a>>(text: &str) -> Result<T, Error> {
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| Error::new(ErrorKind::BadModel, cause))
+        .map_err(|cause| Error::new(ErrorKind::InvalidData, cause))
 }
 
 fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Error>) -> Result<T, Error> {
-    let mut text = String::new();
-    let read = File::open(path)
-        .and_then(|file| file.take(MOST_CONFIG_BYTES + 1).read_to_string(&mut text));
-    if read.map_err(|cause| Error::in_file(ErrorKind::BadModel, path, cause))? as u64
-        > MOST_CONFIG_BYTES
-    {
-        return Err(Error::in_file(ErrorKind::BadModel, path, "larger than the limit of 1 MiB"));
-    }
+    let text = read_text(path, MAX_CONFIG_BYTES)
+        .map_err(|cause| Error::in_file(ErrorKind::InvalidData, path, cause))?;
     parse(&text).map_err(|cause| Error::in_file(cause.kind(), path, cause))
 }

@@ -10,6 +10,9 @@ use super::on_device::extend;
 use super::{Config, Decoder};
 use crate::{Error, ErrorKind};
 
+/// Raised only when a wrong formula is corrected, which turns every stored block into a miss.
+const FORMULAS: u32 = 1;
+
 /// One sequence's keys and values so far, for one [`Decoder`]. They are outside the budget.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
@@ -28,21 +31,29 @@ impl Context {
 }
 
 impl Decoder {
-    /// The bytes of one token's keys and values, as [`export`](Self::export) writes them.
+    /// The bytes of one token's keys and values, as [`export_kv`](Self::export_kv) writes them.
     pub fn kv_bytes_per_token(&self) -> usize {
         let Config { layers, kv_heads, head_size, .. } = self.config;
         layers * 2 * kv_heads * head_size * self.candle_type().unwrap_or(DType::F32).size_in_bytes()
     }
 
-    /// Names the type and order of those bytes. They suit only a decoder with the same layout and weights.
+    /// Names the type and order of those bytes, and all but the weights that their values depend on.
+    ///
+    /// It is part of stored keys, so it stays the same from release to release.
     pub fn kv_layout(&self) -> String {
-        let Config { layers, kv_heads, head_size, .. } = self.config;
+        let Config { layers, heads, kv_heads, head_size, norm_epsilon, rope, .. } = self.config;
+        let Config { tied, qkv_bias, output_bias, mlp_bias, head_norms, .. } = self.config;
         let element = self.candle_type().unwrap_or(DType::F32).as_str();
-        format!("{element}[token][{layers} layers][key, value][{kv_heads} heads][{head_size}]")
+        let options = [tied, qkv_bias, output_bias, mlp_bias, head_norms].map(u8::from);
+        format!(
+            "{element}[token][{layers} layers][key, value][{kv_heads} heads][{head_size}], \
+             formulas {FORMULAS}, {heads} query heads, epsilon {norm_epsilon:e}, rope {rope}, options {}",
+            options.map(|bit| bit.to_string()).concat()
+        )
     }
 
     /// Writes the keys and values of `tokens` of `context` into `bytes`, which must be of just their size.
-    pub fn export(
+    pub fn export_kv(
         &self,
         context: &Context,
         tokens: Range<usize>,
@@ -76,8 +87,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// Appends whole tokens to `context`, from what [`export`](Self::export) wrote at the same positions.
-    pub fn import(&self, context: &mut Context, bytes: &[u8]) -> Result<(), Error> {
+    /// Appends whole tokens to `context`, from what [`export_kv`](Self::export_kv) wrote at the same positions.
+    pub fn import_kv(&self, context: &mut Context, bytes: &[u8]) -> Result<(), Error> {
         self.adopt(context)?;
         if !bytes.len().is_multiple_of(self.kv_bytes_per_token()) {
             return Err(invalid("the bytes are not those of whole tokens"));
@@ -140,5 +151,5 @@ impl Decoder {
 }
 
 fn invalid(message: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::new(ErrorKind::InvalidRequest, message)
 }

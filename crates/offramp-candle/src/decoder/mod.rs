@@ -26,8 +26,6 @@ use crate::{Embedding, Error, ErrorKind, Weights};
 
 const EMBEDDING: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
-/// A longer prompt takes several passes, which bounds the activations.
-const MOST_TOKENS_PER_PASS: usize = 512;
 
 /// A causal language model whose weights stream through a runtime. It computes where its
 /// weights do: on the current rayon pool, or [on a device](Weights::on_device).
@@ -40,6 +38,9 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// A longer prompt takes several passes, which bounds the activations.
+    pub const MAX_TOKENS_PER_PASS: usize = 512;
+
     /// Checks `weights` against `config`, and gives their runtime the order in which a pass uses them.
     pub fn new(config: &Config, weights: &Weights) -> Result<Self, Error> {
         let mut order = Vec::new();
@@ -59,7 +60,7 @@ impl Decoder {
                 "it has {surplus:?}, and the configuration says that there are only {} layers",
                 config.layers
             );
-            return Err(Error::in_file(ErrorKind::BadModel, weights.path(), cause));
+            return Err(Error::in_file(ErrorKind::InvalidData, weights.path(), cause));
         }
         // Lookups are not steps, so the embedding is one only as a tied head.
         let embedding = order.remove(0);
@@ -85,12 +86,12 @@ impl Decoder {
     /// After a failure the context is as it was.
     pub fn forward(&self, tokens: &[u32], context: &mut Context) -> Result<Vec<f32>, Error> {
         if tokens.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "there are no tokens to run"));
+            return Err(Error::new(ErrorKind::InvalidRequest, "there are no tokens to run"));
         }
         self.adopt(context)?;
         let before = context.tokens;
         let mut run = || {
-            let mut passes = tokens.chunks(MOST_TOKENS_PER_PASS);
+            let mut passes = tokens.chunks(Self::MAX_TOKENS_PER_PASS);
             passes.try_fold(Vec::new(), |_, tokens| self.pass(tokens, context))
         };
         // On a pool thread, no parallel loop has to put the caller to sleep. A GPU's stream may be this thread's own.
@@ -111,7 +112,7 @@ impl Decoder {
         context.tokens += tokens.len();
         if logits.iter().any(|logit| !logit.is_finite()) {
             let cause = "the logits are not finite, so the weights are damaged";
-            return Err(Error::in_file(ErrorKind::BadModel, &self.path, cause));
+            return Err(Error::in_file(ErrorKind::InvalidData, &self.path, cause));
         }
         Ok(logits)
     }

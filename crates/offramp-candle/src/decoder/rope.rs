@@ -1,6 +1,7 @@
 //! Rotary position embeddings, in float32 like transformers, so that long contexts round alike.
 
 use std::f32::consts::TAU;
+use std::fmt::{self, Display};
 use std::iter::zip;
 use std::ops::Range;
 
@@ -37,12 +38,23 @@ struct Ramp {
     kept_above_turns: f32,
 }
 
+impl Display for Rope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { theta, factor, ramp } = self;
+        write!(f, "{theta:e}/{factor:e}")?;
+        let Some(Ramp { context, slowed_below_turns, kept_above_turns }) = ramp else {
+            return Ok(());
+        };
+        write!(f, "/{context:e}/{slowed_below_turns:e}/{kept_above_turns:e}")
+    }
+}
+
 impl Rope {
     pub(super) fn new(theta: Option<f32>, options: RopeOptions) -> Result<Self, Error> {
         let positive = |value: Option<f32>, name: &str| {
             let refusal = || {
                 Error::new(
-                    ErrorKind::BadModel,
+                    ErrorKind::InvalidData,
                     format!("the rotary embedding needs a positive {name}"),
                 )
             };

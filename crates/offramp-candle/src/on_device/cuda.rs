@@ -15,8 +15,7 @@ use crate::{Error, ErrorKind};
 
 const MANY_TOKENS: usize = 32;
 
-/// candle's device for a GPU, on a stream of its own that any thread may use.
-pub fn cuda_device(index: usize) -> std::result::Result<Device, Error> {
+pub(super) fn open(index: usize) -> std::result::Result<Device, Error> {
     let device = CudaDevice::new_with_stream(index)?;
     // SAFETY: candle queues all of this device's work on its one stream, and our copy streams touch
     // none of its tensors. Tracking would cost two events for every tensor.
@@ -48,7 +47,7 @@ pub(crate) fn ordered(
         (runtime.stats().tiers.swap_remove(0).name, format!("cuda:{}", stream.context().ordinal()));
     if ours != theirs {
         let message = format!("the runtime computes in {ours}, and candle's device is {theirs}");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::new(ErrorKind::InvalidRequest, message));
     }
     let joined = offramp_cuda::Device::join(stream.context().clone());
     let stream = joined.and_then(|joined| joined.stream(stream));

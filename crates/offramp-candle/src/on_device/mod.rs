@@ -1,6 +1,6 @@
 //! Leased weights under candle's own kernels, which is how a GPU computes.
 
-#[cfg(feature = "cuda")]
+#[cfg(feature = "candle-cuda")]
 pub(crate) mod cuda;
 
 use candle_core::backend::BackendStorage;
@@ -10,6 +10,18 @@ use offramp_sched::Lease;
 use crate::Error;
 use crate::element::Element;
 use crate::matrix::{Matrix, Offloaded, Storage};
+
+/// candle's device for a GPU, on a stream of its own that any thread may use. It needs the
+/// `candle-cuda` feature.
+pub fn cuda_device(index: usize) -> std::result::Result<Device, Error> {
+    #[cfg(feature = "candle-cuda")]
+    return cuda::open(index);
+    #[cfg(not(feature = "candle-cuda"))]
+    Err(Error::new(
+        crate::ErrorKind::Unsupported,
+        format_args!("this build lacks the `candle-cuda` feature, which cuda:{index} needs"),
+    ))
+}
 
 /// A leased run of a matrix's rows. As an operation, it multiplies its input by their transpose.
 struct Block<'a> {
@@ -50,7 +62,7 @@ impl Matrix {
     /// A copy of a vector, such as a norm's weight, with the type and device of `like`. It is one step.
     pub(crate) fn vector(&self, like: &Tensor) -> Result<Tensor> {
         let parts = self.map_blocks(|block| match like.device() {
-            #[cfg(feature = "cuda")]
+            #[cfg(feature = "candle-cuda")]
             Device::Cuda(device) => cuda::copy(block, device),
             other => Tensor::new(block.widened(), other),
         })?;
@@ -99,7 +111,7 @@ impl CustomOp1 for Block<'_> {
         self.product(&CpuStorage::F32(self.widened()), input, layout)
     }
 
-    #[cfg(feature = "cuda")]
+    #[cfg(feature = "candle-cuda")]
     fn cuda_fwd(
         &self,
         input: &candle_core::CudaStorage,

@@ -85,6 +85,11 @@ pub struct BackendSource {
 }
 
 impl PerfDataset {
+    /// The built-in classes by capacity, which rigspark can load.
+    pub fn builtin() -> Self {
+        Self::parse(include_str!("../../generated/classes.json")).expect("codegen validates it")
+    }
+
     /// Validates `classes`. `generated_at` is an RFC 3339 time that ends in `Z`.
     pub fn new(generated_at: impl Into<String>, classes: Vec<PerfClass>) -> Result<Self, Error> {
         rules::accept(Document { schema_version: 1, generated_at: generated_at.into(), classes })

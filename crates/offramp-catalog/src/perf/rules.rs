@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use super::{Document, PerfClass};
 use crate::Error;
 use crate::error::require;
-use crate::json::MOST_EXACT;
+use crate::json::MAX_EXACT;
 
 pub(crate) const VENDORS: [&str; 5] = ["apple", "nvidia", "amd", "intel", "none"];
 pub(crate) const KINDS: [&str; 3] = ["discrete", "unified", "cpu"];
@@ -67,7 +67,7 @@ fn check_class(class: &PerfClass) -> Result<(), Error> {
     require!(
         [min_bytes, max_bytes].iter().all(|bytes| bytes.fract() == 0.0)
             && (0.0..*max_bytes).contains(min_bytes)
-            && *max_bytes <= MOST_EXACT,
+            && *max_bytes <= MAX_EXACT,
         "minBytes and maxBytes must be whole, with 0 <= minBytes < maxBytes < 2^53"
     );
     let values = || class.efficiency_by_backend.iter().flatten();

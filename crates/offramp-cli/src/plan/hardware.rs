@@ -49,7 +49,7 @@ impl Hardware {
     pub(super) fn setup(&self, input: &Path) -> Result<Setup> {
         let catalog = self.overlays.load()?;
         let mut machine = match &self.topology {
-            Some(path) => Description::from_topology(&Topology::load(path)?),
+            Some(path) => Description::from_topology(&Topology::open(path)?),
             None => {
                 let mut here = Description::this_machine();
                 // A GPU by name is asked about at its best, and not in this machine's slot.

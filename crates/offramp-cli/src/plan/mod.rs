@@ -12,7 +12,7 @@ use clap::{Args, value_parser};
 use hardware::Hardware;
 
 /// No model's configuration is larger.
-const MOST_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -82,7 +82,7 @@ impl Options {
     fn names_a_model(&self) -> bool {
         let text = match fs::metadata(&self.input) {
             Ok(entry) if entry.is_dir() => return true,
-            Ok(entry) if entry.len() > MOST_CONFIG_BYTES => return false,
+            Ok(entry) if entry.len() > MAX_CONFIG_BYTES => return false,
             Ok(entry) if entry.is_file() => fs::read_to_string(&self.input).unwrap_or_default(),
             // A pipe can be read only once.
             _ => String::new(),

@@ -19,7 +19,7 @@ use crate::files::save;
 #[command(next_help_heading = "For a model")]
 pub(super) struct Decoding {
     /// The tokens that each sequence already has [default: 2048]
-    #[arg(long, value_name = "TOKENS", alias = "context-length")]
+    #[arg(long, value_name = "TOKENS")]
     context: Option<u64>,
     /// The sequences that decode together [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::files::{read_text, save};
 
-const MOST_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 /// Two times count as different if one is more than this many times the other.
 const NOTICEABLE: f64 = 1.01;
 /// A link is the limit when a pass takes more than this many times its compute.
@@ -31,13 +31,13 @@ pub(super) struct Request<'a> {
 }
 
 pub(super) fn read_machine(path: &Path) -> Result<Machine> {
-    Machine::from_json(&read_text(path, MOST_FILE_BYTES)?)
+    Machine::from_json(&read_text(path, MAX_FILE_BYTES)?)
         .with_context(|| path.display().to_string())
 }
 
 pub(super) fn run(request: &Request, machine: &Machine, json: bool) -> Result<()> {
     let title = request.trace.display().to_string();
-    let trace = Trace::from_json(&read_text(request.trace, MOST_FILE_BYTES)?)
+    let trace = Trace::from_json(&read_text(request.trace, MAX_FILE_BYTES)?)
         .with_context(|| title.clone())?;
     ensure!(!trace.steps().is_empty(), "{title}: the trace has no steps");
     let plan = CyclicPlanner::default().plan(&trace, machine)?;
@@ -118,7 +118,7 @@ fn remedies(plan: &Plan, trace: &Trace, machine: &Machine, pass_seconds: f64) ->
     for (index, tier) in tiers.iter().enumerate().take(tiers.len() - 1) {
         let mut larger = machine.clone();
         larger.set_tier_bytes(index, tier.bytes.saturating_mul(2));
-        if let Ok(plan) = CyclicPlanner::default().most_attempts(1).plan(trace, &larger) {
+        if let Ok(plan) = CyclicPlanner::default().max_attempts(1).plan(trace, &larger) {
             consider(format!("{} twice as large", tier.name), &plan, &larger);
         }
     }

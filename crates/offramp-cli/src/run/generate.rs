@@ -11,7 +11,7 @@ const TOKENS_BEFORE_PREDICTING: usize = 3;
 
 pub(super) struct Request<'a> {
     pub(super) prompt: Vec<u32>,
-    pub(super) most_tokens: usize,
+    pub(super) max_tokens: usize,
     pub(super) stop_ids: &'a [u32],
     pub(super) sampler: Sampler,
 }
@@ -57,7 +57,7 @@ impl Request<'_> {
                     generation.prediction = runtime.stats().prediction;
                 }
                 emit(id)?;
-                if generation.tokens.len() == self.most_tokens || self.stop_ids.contains(&id) {
+                if generation.tokens.len() == self.max_tokens || self.stop_ids.contains(&id) {
                     return Ok(generation);
                 }
                 input = vec![id];

@@ -17,7 +17,7 @@ use generate::Request;
 use offramp::candle::Sampler;
 use offramp::rdma::Client;
 use offramp::text::Tokenizer;
-use offramp::{Budget, Model, Remote, Runtime, placement};
+use offramp::{Budget, Model, Remote, Runtime};
 pub(crate) use options::Options;
 use report::Report;
 
@@ -27,11 +27,6 @@ const SYNTHETIC_PROMPT: [u32; 4] = [1, 2, 3, 4];
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    let placement = placement::Request::default().numa_node(options.numa_node.clone()).choose()?;
-    let threads =
-        rayon::ThreadPoolBuilder::new().num_threads(options.threads.map_or(0, usize::from));
-    placement.on_node(|| threads.build_global())?;
-
     let remote = options.remote.as_deref().map(|url| remote(url, options)).transpose()?;
     let kv_cache = options.kv_cache.locate()?;
     let folder = options.model.as_deref().map(locate).transpose()?;
@@ -52,7 +47,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let seed = options.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32));
     let request = Request {
         prompt: prompt_ids(options, tokenizer.as_ref())?,
-        most_tokens: options.tokens as usize,
+        max_tokens: options.tokens as usize,
         stop_ids: if options.ignore_eos { &[] } else { model.config().stop_ids() },
         sampler: Sampler::new(options.temperature, seed),
     };
@@ -61,6 +56,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let mut stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
     let mut echo = options.prompt.clone().filter(|_| !options.chat);
     let runtime = build_runtime(options, &model, budget, remote.clone())?;
+    let threads =
+        rayon::ThreadPoolBuilder::new().num_threads(options.threads.map_or(0, usize::from));
+    runtime.placement().on_node(|| threads.build_global())?;
     runtime.notes().iter().for_each(|sentence| note!("{sentence}"));
     let kv_cache =
         kv_cache.map(|place| progress::showing(&runtime, || place.load(&runtime, &model)));

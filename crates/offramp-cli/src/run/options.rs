@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
-use offramp::placement::Pick;
+use offramp::Pick;
 use offramp::transfer::IoMode;
 use offramp::{Budget, Device};
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use offramp::Runtime;
+use offramp::candle::Decoder;
 use offramp::report::{Report, speed_against_budget};
 use offramp::sched::Recording;
 
@@ -40,8 +41,7 @@ impl Files {
 
     pub(super) fn start(&self, runtime: &Runtime, prompt_tokens: usize) {
         if self.paths().iter().any(|path| path.is_some()) {
-            // A long prompt takes a pass for every 512 tokens.
-            runtime.record(TOKENS + prompt_tokens.saturating_sub(1) / 512);
+            runtime.record(TOKENS + prompt_tokens.saturating_sub(1) / Decoder::MAX_TOKENS_PER_PASS);
         }
     }
 

@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     crate::files::refuse_to_overwrite(options.from.iter().cloned(), options.svg.iter())?;
     let topology = &match &options.from {
         Some(path) if path.as_os_str() == "-" => Topology::read(io::stdin().lock())?,
-        Some(path) => Topology::load(path)?,
+        Some(path) => Topology::open(path)?,
         None => Topology::discover(),
     };
     crate::files::save(options.svg.as_deref(), || topology.to_svg())?;

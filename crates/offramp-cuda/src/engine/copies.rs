@@ -9,7 +9,7 @@ use offramp_transfer::{DeviceMemory, Extent, HostStore, Job};
 
 use crate::context::Context;
 use crate::registrar::pinned_around;
-use crate::{DeviceStore, Error};
+use crate::{CudaStore, Error};
 
 /// Below this, a copy costs the GPU more to start than to do, so it joins its neighbour.
 const SMALL_BYTES: u64 = 128 << 10;
@@ -81,7 +81,7 @@ impl Copy {
 }
 
 pub(super) fn is_in(context: &Context, extent: &Extent) -> bool {
-    extent.store::<DeviceStore>().is_some_and(|store| store.context.handle() == context.handle())
+    extent.store::<CudaStore>().is_some_and(|store| store.context.handle() == context.handle())
 }
 
 /// Adds the copies that make up `job`, pinning its host store if need be, or else adds none.
@@ -99,8 +99,7 @@ pub(super) fn add_job(
     if !is_in(context, source) && !is_in(context, target) {
         return Err(refusal().into());
     }
-    let (direction, host, store, offset) = match [source, target].map(Extent::store::<DeviceStore>)
-    {
+    let (direction, host, store, offset) = match [source, target].map(Extent::store::<CudaStore>) {
         [Some(from), Some(to)] => {
             between_devices(job, from, to).add_to(copies);
             return Ok(());
@@ -125,7 +124,7 @@ pub(super) fn add_job(
     Ok(())
 }
 
-fn between_devices(job: &Job, from: &DeviceStore, to: &DeviceStore) -> Copy {
+fn between_devices(job: &Job, from: &CudaStore, to: &CudaStore) -> Copy {
     let (source, target) = (from.context.handle() as usize, to.context.handle() as usize);
     let is_local = source == target;
     Copy {

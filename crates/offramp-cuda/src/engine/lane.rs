@@ -13,10 +13,10 @@ use crate::fence::Event;
 use crate::{Error, ErrorKind};
 
 /// A batch ends at either of these, so that the GPU starts on it while the next is put together.
-const MOST_BATCH_BYTES: u64 = 8 << 20;
-const MOST_BATCH_COPIES: usize = 256;
+const MAX_BATCH_BYTES: u64 = 8 << 20;
+const MAX_BATCH_COPIES: usize = 256;
 /// This much is worth an event of its own, rather than waiting for a later job's kernel.
-const LEAST_SEPARATE_BYTES: u64 = 1 << 20;
+const MIN_SEPARATE_BYTES: u64 = 1 << 20;
 
 /// Jobs that start and end together.
 #[derive(Default)]
@@ -29,9 +29,9 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) fn has_room_for(&self, job: &Job) -> bool {
-        self.bytes + job.target().len_bytes() <= MOST_BATCH_BYTES
-            && self.copies.len() < MOST_BATCH_COPIES
-            && (self.bytes < LEAST_SEPARATE_BYTES
+        self.bytes + job.target().len_bytes() <= MAX_BATCH_BYTES
+            && self.copies.len() < MAX_BATCH_COPIES
+            && (self.bytes < MIN_SEPARATE_BYTES
                 || job.fences().iter().all(|fence| self.is_behind(fence)))
     }
 
@@ -71,7 +71,7 @@ impl Lane {
             }
         });
         let thread = thread.map_err(|cause| {
-            Error::new(ErrorKind::Refused, format!("cannot start a transfer thread: {cause}"))
+            Error::new(ErrorKind::Io, format!("cannot start a transfer thread: {cause}"))
         })?;
         Ok(Self { queue, finisher: Some((started, thread)) })
     }

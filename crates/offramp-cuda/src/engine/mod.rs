@@ -22,7 +22,7 @@ const URGENT: usize = 0;
 const INWARD: usize = 1;
 const OUTWARD: usize = 2;
 
-/// Copies between a GPU's [`DeviceStore`](crate::DeviceStore)s and host memory or other GPUs.
+/// Copies between a GPU's [`CudaStore`](crate::CudaStore)s and host memory or other GPUs.
 ///
 /// Uploads and downloads have separate streams, so they overlap each other and any kernel. Jobs
 /// that are submitted together share driver calls, and small neighbours become one copy. Dropping

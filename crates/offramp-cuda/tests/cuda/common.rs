@@ -2,8 +2,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
+use offramp_testing::cuda::Kernels;
 use offramp_transfer::{Completion, Engine, Extent, HostStore, Job, Space, Stream, Ticket};
 
 pub(crate) const PAGE: u64 = 4096;
@@ -26,7 +26,7 @@ impl Rig {
         let stream = device.context().new_stream().unwrap();
         Self {
             host: Space::new(HostStore::new(bytes).unwrap()),
-            gpu: Space::new(DeviceStore::new(&device, bytes).unwrap()),
+            gpu: Space::new(CudaStore::new(&device, bytes).unwrap()),
             engine: CudaEngine::new(&device).unwrap(),
             kernels: Kernels::new(stream.clone()).unwrap(),
             stream: device.stream(stream).unwrap(),

@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::sync::Arc;
 
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_transfer::testing::check_store;
 use offramp_transfer::{Engine, Job, Space};
 
@@ -13,7 +13,7 @@ fn check_conformance() -> String {
     let device = Device::open(0).unwrap();
     let engine = CudaEngine::new(&device).unwrap();
     let mode = engine.mode();
-    check_store(&Space::new(DeviceStore::new(&device, 4 << 20).unwrap()), engine);
+    check_store(CudaStore::new(&device, 4 << 20).unwrap(), engine);
     mode
 }
 
@@ -42,7 +42,7 @@ fn scattered(pages: u64) -> Vec<u64> {
 
 /// From the rig's GPU to `second` and back, through `engine`.
 fn there_and_back(rig: &Rig, second: &Device, engine: &CudaEngine) {
-    let far = Space::new(DeviceStore::new(second, 2 << 20).unwrap());
+    let far = Space::new(CudaStore::new(second, 2 << 20).unwrap());
     let contents = random_bytes(1 << 20, 2);
     let copy = |source, into: &Space| {
         run(engine, Job::new(Arc::new(source), into.allocate(1 << 20).unwrap()).unwrap())
@@ -204,9 +204,9 @@ mod cuda {
         let device = Device::open(0).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let store = DeviceStore::new(&device, 4 << 20).unwrap();
+                let store = CudaStore::new(&device, 4 << 20).unwrap();
                 let space = Space::new(store);
-                check_store(&space, CudaEngine::new(&device).unwrap());
+                check_store(space.clone(), CudaEngine::new(&device).unwrap());
                 assert_eq!(result::ctx::get_current(), Ok(None));
             });
         });
@@ -218,7 +218,7 @@ mod cuda_standin {
     use std::fs::File;
     use std::os::unix::fs::FileExt;
 
-    use offramp_cuda::testing::{Count, Setting, StandIn};
+    use offramp_testing::cuda::{Count, Setting, StandIn};
     use offramp_transfer::ErrorKind;
 
     use super::*;
@@ -288,7 +288,7 @@ mod cuda_standin {
     #[ignore = "needs the stand-in driver"]
     fn no_copy_crosses_two_registrations() {
         let (standin, rig) = (StandIn::take(), Rig::new(10 << 20));
-        standin.set(Setting::MostRegistrationBytes(1 << 20));
+        standin.set(Setting::MaxRegistrationBytes(1 << 20));
         rig.device.limit_registrations(1 << 20);
         upload_pages(&rig, 0..600);
         let sizes = [3, 700, 255, 2, 513].map(|pages| random_bytes(pages * PAGE, pages));
@@ -321,7 +321,7 @@ mod cuda_standin {
     #[ignore = "needs the stand-in driver"]
     fn two_gpus_share_a_host_store_but_not_an_engine_or_a_stream() {
         let (standin, rig, second) = (StandIn::take(), Rig::new(1 << 20), Device::open(1).unwrap());
-        let far = Space::new(DeviceStore::new(&second, 1 << 20).unwrap());
+        let far = Space::new(CudaStore::new(&second, 1 << 20).unwrap());
         let upload = || Job::new(rig.filled(&[1; PAGE as usize]), far.allocate(PAGE).unwrap());
         run(&rig.engine, rig.upload(&[1; PAGE as usize]));
         run(&CudaEngine::new(&second).unwrap(), upload().unwrap());

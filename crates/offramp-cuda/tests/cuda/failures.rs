@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
-use offramp_cuda::testing::in_own_process;
-use offramp_cuda::{Device, DeviceStore, Error, ErrorKind};
+use offramp_cuda::{CudaStore, Device, Error, ErrorKind};
+use offramp_testing::cuda::in_own_process;
 use offramp_transfer::{Engine, Job};
 
 use crate::common::{PAGE, Rig, ended, run};
@@ -49,10 +49,10 @@ mod cuda {
         let device = Device::open(0).unwrap();
         for budget in [device.total_bytes() + (1 << 20), u64::MAX] {
             let words = [&budget.to_string(), "free", "Lower the budget"];
-            assert_refused(DeviceStore::new(&device, budget), ErrorKind::OutOfMemory, &words);
+            assert_refused(CudaStore::new(&device, budget), ErrorKind::NoSpace, &words);
         }
-        assert_refused(DeviceStore::new(&device, 100), ErrorKind::InvalidRequest, &["at least"]);
-        DeviceStore::new(&device, 1 << 20).unwrap();
+        assert_refused(CudaStore::new(&device, 100), ErrorKind::InvalidRequest, &["at least"]);
+        CudaStore::new(&device, 1 << 20).unwrap();
     }
 
     #[test]
@@ -78,7 +78,11 @@ mod cuda {
             assert_eq!(kernel.wait().unwrap_err().kind(), Lost);
             (8..10).for_each(submit);
             assert_eq!(rig.stream.record().unwrap_err().kind(), Lost);
-            assert_refused(rig.device.free_bytes(), ErrorKind::Lost, &["700", "must restart"]);
+            assert_refused(
+                rig.device.free_bytes(),
+                ErrorKind::DeviceLost,
+                &["700", "must restart"],
+            );
 
             drop((rig, listener));
             let ends = news.into_iter().map(|(number, (status, target))| {
@@ -94,8 +98,8 @@ mod cuda {
 }
 
 mod cuda_standin {
-    use offramp_cuda::testing::{Count, Setting, StandIn};
     use offramp_mr::Pool;
+    use offramp_testing::cuda::{Count, Setting, StandIn};
     use offramp_transfer::ErrorKind::{Io, Lost};
 
     use super::*;
@@ -116,7 +120,7 @@ mod cuda_standin {
             assert_refused(Device::open(0), ErrorKind::NoDriver, &[&code.to_string(), remedy]);
         }
         standin.fail("cuDevicePrimaryCtxRetain", 0, 46);
-        assert_refused(Device::open(0), ErrorKind::Refused, &["46", "another process"]);
+        assert_refused(Device::open(0), ErrorKind::Io, &["46", "another process"]);
     }
 
     #[test]
@@ -124,7 +128,7 @@ mod cuda_standin {
     fn memory_that_another_process_takes_meanwhile() {
         let (standin, device) = (StandIn::take(), Device::open(0).unwrap());
         standin.fail("cuMemAlloc_v2", 0, 2);
-        assert_refused(DeviceStore::new(&device, 1 << 20), ErrorKind::OutOfMemory, &["Lower"]);
+        assert_refused(CudaStore::new(&device, 1 << 20), ErrorKind::NoSpace, &["Lower"]);
     }
 
     #[test]

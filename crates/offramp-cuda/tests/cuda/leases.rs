@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use offramp_cuda::testing::Kernels;
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_sched::{Runtime, TensorId};
-use offramp_transfer::{DiskEngine, FileStore, HostStore, IoMode, Stream};
+use offramp_testing::cuda::Kernels;
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode, Stream};
 
 use crate::common::random_bytes;
 
@@ -28,14 +28,14 @@ impl Workload {
         let contents = random_bytes(WEIGHTS as u64 * (bytes + 1), 0);
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &contents).unwrap();
-        let source = FileStore::read_only(&[file.path()], IoMode::default()).unwrap();
-        let spill = FileStore::spill(std::env::temp_dir(), 64 * bytes, IoMode::default()).unwrap();
+        let source = DiskStore::read_only(&[file.path()], IoMode::default()).unwrap();
+        let spill = DiskStore::spill(std::env::temp_dir(), 64 * bytes, IoMode::default()).unwrap();
         let [source_engine, spill_engine] =
             [&source, &spill].map(|on| DiskEngine::new(on).unwrap());
 
         let slot = bytes + (8 << 10);
         let host = HostStore::new(8 * slot).unwrap().poisoning_with(0xA5);
-        let runtime = Runtime::builder(DeviceStore::new(device, 6 * slot).unwrap())
+        let runtime = Runtime::builder(CudaStore::new(device, 6 * slot).unwrap())
             .tier(host, CudaEngine::new(device).unwrap())
             .tier(spill, spill_engine)
             .build()
@@ -81,7 +81,7 @@ impl Workload {
     }
 
     /// Learns an order, follows its plan, departs from it half way through a pass, and returns.
-    fn run(&mut self, seed: u64, most_kernel_time: Duration) {
+    fn run(&mut self, seed: u64, max_kernel_time: Duration) {
         let mut rng = Rng::with_seed(seed);
         let mut order = Vec::from_iter((0..WEIGHTS).map(|term| (WEIGHTS + term % STATES, term)));
         order.extend((0..4).map(|at| (WEIGHTS + at, WEIGHTS + rng.usize(4..STATES))));
@@ -93,7 +93,7 @@ impl Workload {
                 steps[order.len() / 2..].reverse();
             }
             for (state, term) in steps {
-                self.step(state, term, most_kernel_time.mul_f64(rng.f64().powi(3)));
+                self.step(state, term, max_kernel_time.mul_f64(rng.f64().powi(3)));
             }
         }
     }
@@ -116,8 +116,8 @@ fn check_three_tiers(device: &Device, seed: u64, bytes: u64) {
 }
 
 mod cuda {
-    use offramp_cuda::testing::in_own_process;
     use offramp_sched::ErrorKind;
+    use offramp_testing::cuda::in_own_process;
     use offramp_transfer::Space;
 
     use super::*;
@@ -137,7 +137,7 @@ mod cuda {
         let stream = device.context().new_stream().unwrap();
         let (kernels, ordered) =
             (Kernels::new(stream.clone()).unwrap(), device.stream(stream).unwrap());
-        let runtime = Runtime::builder(DeviceStore::new(&device, 1 << 20).unwrap())
+        let runtime = Runtime::builder(CudaStore::new(&device, 1 << 20).unwrap())
             .tier(HostStore::new(4 << 20).unwrap(), CudaEngine::new(&device).unwrap())
             .build()
             .on_stream(ordered.clone());
@@ -147,7 +147,7 @@ mod cuda {
             runtime.acquire([tensor.overwrite().in_host()]).unwrap().bytes_mut(0).fill(byte);
             tensor
         });
-        let sums = Space::new(DeviceStore::new(&device, 1 << 20).unwrap());
+        let sums = Space::new(CudaStore::new(&device, 1 << 20).unwrap());
         let sums = sums.allocate(1 << 20).unwrap();
         let add = |tensor: TensorId, factor, time| {
             let lease = runtime.acquire([tensor.read()]).unwrap();
@@ -182,8 +182,8 @@ mod cuda {
 mod cuda_standin {
     use std::time::Instant;
 
-    use offramp_cuda::testing::{Count, Setting, StandIn};
     use offramp_sched::CPUOffloadStats;
+    use offramp_testing::cuda::{Count, Setting, StandIn};
     use offramp_transfer::{Error, Fence};
 
     use super::*;
@@ -195,7 +195,7 @@ mod cuda_standin {
         for seed in 0..32 {
             standin.set(Setting::Seed(seed));
             standin.set(Setting::Version([12000, 13000][seed as usize % 2]));
-            standin.set(Setting::MostDelayMicros([0, 100, 400, 1500][seed as usize / 2 % 4]));
+            standin.set(Setting::MaxDelayMicros([0, 100, 400, 1500][seed as usize / 2 % 4]));
             check_three_tiers(&Device::open(0).unwrap(), seed, 12_001);
             let left = [Count::AllocatedBytes, Count::RegisteredBytes];
             let start = Instant::now();

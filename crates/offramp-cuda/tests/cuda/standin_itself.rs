@@ -5,8 +5,8 @@ mod cuda_standin {
     use std::time::Duration;
 
     use offramp_cuda::Device;
-    use offramp_cuda::testing::{Count, Kernels, StandIn};
     use offramp_sys::cuda::{CUmemcpyAttributes, functions};
+    use offramp_testing::cuda::{Count, Kernels, StandIn};
 
     use crate::common::{LONG, PAGE, Rig, addresses};
 

@@ -65,9 +65,9 @@ impl Files {
             self.index.write_all_at(&format::header(self.block_bytes), 0)?;
         }
         self.index.set_len(format::record_offset(records.len() as u32))?;
-        let most_bytes = records.len() as u64 * self.block_bytes;
-        if self.blocks.metadata()?.len() > most_bytes {
-            self.blocks.set_len(most_bytes)?;
+        let max_bytes = records.len() as u64 * self.block_bytes;
+        if self.blocks.metadata()?.len() > max_bytes {
+            self.blocks.set_len(max_bytes)?;
         }
         Ok(records)
     }

@@ -17,7 +17,7 @@ use offramp_plan::Policy;
 use offramp_transfer::Key;
 use parking_lot::Mutex;
 
-use crate::index::{Admission, Index, MOST_BLOCKS, Path};
+use crate::index::{Admission, Index, MAX_BLOCKS, Path};
 use crate::shelf::{Chain, Shelf};
 use crate::warnings::Warnings;
 use crate::{Error, ErrorKind};
@@ -60,16 +60,16 @@ impl Folder {
         policy: Box<dyn Policy>,
         warnings: Warnings,
     ) -> Result<Self, Error> {
-        let capacity = (capacity_bytes / block_bytes).min(MOST_BLOCKS as u64) as u32;
+        let capacity = (capacity_bytes / block_bytes).min(MAX_BLOCKS as u64) as u32;
         if capacity == 0 {
             let message = format!(
                 "a KV folder of {capacity_bytes} bytes cannot hold a block of {block_bytes}"
             );
-            return Err(Error::new(ErrorKind::InvalidSetting, message));
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
         let failure = |cause| {
             let message = format!("cannot keep KV blocks in {}: {cause}", path.display());
-            Error::new(ErrorKind::System, message)
+            Error::new(ErrorKind::Io, message)
         };
         let files = Files::open(path, block_bytes).map_err(failure)?;
         let stored = files.stored_slots().map_err(failure)?;

@@ -8,7 +8,7 @@ use returns::{Returns, Traits};
 const NONE: u32 = u32::MAX;
 /// The model is fitted again once the requests have grown by this share, or more often.
 const REFIT_SHARE: u64 = 16;
-const MOST_REQUESTS_BETWEEN_FITS: u64 = 256;
+const MAX_REQUESTS_BETWEEN_FITS: u64 = 256;
 /// A block at which requests have parted this often is shared, such as the end of a system prompt.
 /// One more branch there says nothing about the others.
 const FORKS_OF_A_HUB: u16 = 2;
@@ -180,7 +180,7 @@ impl HitDensity {
     fn fit_if_due(&mut self) {
         // A fit visits every run, so many runs make it rarer.
         let period = (self.now / REFIT_SHARE)
-            .min(MOST_REQUESTS_BETWEEN_FITS)
+            .min(MAX_REQUESTS_BETWEEN_FITS)
             .max(self.runs.len() as u64 / (4 * REFIT_SHARE));
         if self.now - self.fitted_at > period {
             let waiting = self.runs.iter().filter(|run| run.waiting > 0).map(|run| {

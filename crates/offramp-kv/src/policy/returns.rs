@@ -13,7 +13,7 @@ const BANDS: usize = 48;
 const TRAITS: usize = 4;
 const TRAIT_VALUES: usize = 16;
 /// Old evidence fades once there is more than this, so that the model follows a changing load.
-const MOST_EVIDENCE: f32 = 65_536.0;
+const MAX_EVIDENCE: f32 = 65_536.0;
 
 /// Where little is known, the first band has this rate, and each later one this share of the one before.
 const FIRST_RATE: f32 = 0.1;
@@ -144,7 +144,7 @@ impl Returns {
         for index in 0..self.classes.len() {
             self.classes[index].wait_per_hit = self.rank(self.classes[index].traits);
         }
-        if self.evidence > MOST_EVIDENCE {
+        if self.evidence > MAX_EVIDENCE {
             self.evidence /= 2.0;
             for Class { returns, ended, .. } in &mut self.classes {
                 let counts = [returns, &mut ended.reached, &mut ended.covered];

@@ -9,7 +9,7 @@ use offramp_plan::Policy;
 use offramp_transfer::Key;
 use serde::Deserialize;
 
-use crate::index::{Admission, Index, MOST_BLOCKS};
+use crate::index::{Admission, Index, MAX_BLOCKS};
 use crate::{Error, ErrorKind};
 
 const LONGEST_LINE: u64 = 64 << 20;
@@ -37,11 +37,11 @@ impl Trace {
         let (mut requests, mut numbers, mut line) = (Vec::new(), HashMap::new(), Vec::new());
         for line_number in 1u64.. {
             let bad = |cause: &str| {
-                Error::new(ErrorKind::BadTrace, format_args!("line {line_number}: {cause}"))
+                Error::new(ErrorKind::InvalidData, format_args!("line {line_number}: {cause}"))
             };
             line.clear();
             let read = reader.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut line);
-            match read.map_err(|cause| Error::new(ErrorKind::System, cause))? as u64 {
+            match read.map_err(|cause| Error::new(ErrorKind::Io, cause))? as u64 {
                 0 => break,
                 1..=LONGEST_LINE => {}
                 _ => return Err(bad("it is longer than 64 MiB")),
@@ -56,8 +56,8 @@ impl Trace {
                 let cause = cause.to_string().replace(" at line 1 column", " at column");
                 bad(&format!("{cause}; a line is one JSON object whose hash_ids are whole numbers"))
             })?;
-            if numbers.len() + hash_ids.len() > MOST_BLOCKS {
-                return Err(bad(&format!("the trace has more than {MOST_BLOCKS} distinct blocks")));
+            if numbers.len() + hash_ids.len() > MAX_BLOCKS {
+                return Err(bad(&format!("the trace has more than {MAX_BLOCKS} distinct blocks")));
             }
             let blocks = hash_ids.into_iter().scan(u32::MAX, |block, id| {
                 let unused = numbers.len() as u32;
@@ -67,7 +67,7 @@ impl Trace {
             requests.push(blocks.collect());
         }
         if requests.is_empty() {
-            return Err(Error::new(ErrorKind::BadTrace, "the trace has no requests"));
+            return Err(Error::new(ErrorKind::InvalidData, "the trace has no requests"));
         }
         Ok(Self { requests, distinct_blocks: numbers.len() })
     }
@@ -84,7 +84,7 @@ impl Trace {
 
     /// How many leading blocks each request finds in a cache that starts empty and follows `policy`.
     pub fn replay(&self, capacity_blocks: usize, policy: impl Policy + 'static) -> Vec<usize> {
-        let mut index = Index::new(capacity_blocks.min(MOST_BLOCKS), Box::new(policy));
+        let mut index = Index::new(capacity_blocks.min(MAX_BLOCKS), Box::new(policy));
         let hits = self.requests.iter().map(|blocks| {
             let path = index.request(&blocks.iter().map(key_of).collect::<Vec<_>>());
             let hits = index.held(&path).count();

@@ -20,10 +20,10 @@ use crate::slab::{Account, Slab};
 use crate::{Error, ErrorKind, Region};
 
 /// Slabs start at one huge page and grow to this.
-const MOST_SLAB_BYTES: usize = 4 << 20;
+const MAX_SLAB_BYTES: usize = 4 << 20;
 /// jemalloc's cache stops here, and transfer buffers are mostly larger, so the last few are kept by us.
-const MOST_CACHED_BY_JEMALLOC: usize = 32 << 10;
-const MOST_SPARES: usize = 16;
+const MAX_CACHED_BY_JEMALLOC: usize = 32 << 10;
+const MAX_SPARES: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Arena {
@@ -102,7 +102,7 @@ impl Arena {
                 .map_err(refused)?;
             // It is absent when `retain` is off, and slabs are then only as large as each need.
             let _ =
-                control(&format!("arena.{index}.retain_grow_limit"), None, Some(&MOST_SLAB_BYTES));
+                control(&format!("arena.{index}.retain_grow_limit"), None, Some(&MAX_SLAB_BYTES));
         }
         Ok(Arc::new(arena))
     }
@@ -229,8 +229,8 @@ impl Drop for Block {
         let mut state = self.arena.state.lock();
         let (mut freed, bytes) = (Some(self.allocation), self.memory().len());
         state.allocated -= bytes as u64;
-        if bytes > MOST_CACHED_BY_JEMALLOC {
-            freed = if state.spares.len() == MOST_SPARES { state.spares.pop_front() } else { None };
+        if bytes > MAX_CACHED_BY_JEMALLOC {
+            freed = if state.spares.len() == MAX_SPARES { state.spares.pop_front() } else { None };
             state.spares.push_back(self.allocation);
         }
         if let Some(freed) = freed {

@@ -20,7 +20,7 @@ pub struct Domain {
     pd: NonNull<ibv_pd>,
     closes_context: bool,
     device: String,
-    most_bytes: u64,
+    max_bytes: u64,
     opened_by: u32,
 }
 
@@ -128,7 +128,7 @@ impl Domain {
             pd,
             closes_context,
             device,
-            most_bytes: limits.max_mr_size,
+            max_bytes: limits.max_mr_size,
             opened_by: std::process::id(),
         }))
     }
@@ -158,8 +158,8 @@ impl Domain {
         };
         let register =
             verbs::ibv_reg_dmabuf_mr().ok_or_else(|| refusal(&"it needs rdma-core 34 or later"))?;
-        if bytes > self.most_bytes {
-            return Err(refusal(&format_args!("its limit is {}", self.most_bytes)));
+        if bytes > self.max_bytes {
+            return Err(refusal(&format_args!("its limit is {}", self.max_bytes)));
         }
         let access = IBV_ACCESS_LOCAL_WRITE as c_int;
         // SAFETY: the domain is live and the descriptor open. The kernel checks the length, and keeps
@@ -198,8 +198,8 @@ impl Domain {
 
 /// A registration's key is its `lkey`.
 impl Registrar for Domain {
-    fn most_bytes(&self) -> u64 {
-        self.most_bytes
+    fn max_bytes(&self) -> u64 {
+        self.max_bytes
     }
 
     unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Box<dyn Registration>, Error> {

@@ -65,8 +65,8 @@ struct Grant {
 }
 
 impl Registrar for Grant {
-    fn most_bytes(&self) -> u64 {
-        self.domain.most_bytes()
+    fn max_bytes(&self) -> u64 {
+        self.domain.max_bytes()
     }
 
     unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Box<dyn Registration>, Error> {

@@ -16,7 +16,7 @@ const FORMAT: &str = "offramp-optim";
 const VERSION: &str = "1";
 const SUM: &str = "gradient_sum";
 /// The limit that safetensors sets.
-pub(super) const MOST_HEADER_BYTES: u64 = 100_000_000;
+pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// For each parameter, where each of its [`arrays`] starts, counted from the end of the header.
 pub(super) type Offsets = Vec<Vec<u64>>;
@@ -76,8 +76,8 @@ pub(super) fn write(optimizer: &Optimizer) -> Result<(Vec<u8>, Offsets), String>
     let header = Header { notes: notes(optimizer), tensors };
     let mut json = serde_json::to_vec(&header).map_err(|cause| cause.to_string())?;
     json.resize(json.len().next_multiple_of(8), b' ');
-    if json.len() as u64 > MOST_HEADER_BYTES {
-        return Err(format!("its header would pass the limit of {MOST_HEADER_BYTES} bytes"));
+    if json.len() as u64 > MAX_HEADER_BYTES {
+        return Err(format!("its header would pass the limit of {MAX_HEADER_BYTES} bytes"));
     }
     Ok(([&(json.len() as u64).to_le_bytes()[..], &json].concat(), offsets))
 }

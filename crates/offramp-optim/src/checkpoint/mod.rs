@@ -13,7 +13,7 @@ use rustix::fs::{Advice, fadvise};
 
 const CHECKSUM_BYTES: u64 = 4;
 /// The most of a checkpoint that is left in the page cache, which no budget covers.
-const MOST_CACHED_BYTES: usize = 16 << 20;
+const MAX_CACHED_BYTES: usize = 16 << 20;
 
 fn drop_cached_pages(file: &File) {
     // Only a hint, which some file systems refuse.

@@ -4,7 +4,7 @@ use std::io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{MOST_CACHED_BYTES, drop_cached_pages};
+use super::{MAX_CACHED_BYTES, drop_cached_pages};
 
 /// A file that takes another's place once it is whole and on the disk, and is otherwise removed.
 ///
@@ -44,7 +44,7 @@ impl<'a> Replacement<'a> {
     pub(super) fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.file.write_all_at(bytes, offset)?;
         self.cached_bytes += bytes.len();
-        if self.cached_bytes >= MOST_CACHED_BYTES {
+        if self.cached_bytes >= MAX_CACHED_BYTES {
             self.flush()?;
         }
         Ok(())

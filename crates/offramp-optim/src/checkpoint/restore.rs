@@ -9,8 +9,8 @@ use bytemuck::cast_slice_mut;
 use crc32fast::Hasher;
 use offramp_plan::Access;
 
-use super::header::{Contents, MOST_HEADER_BYTES, Parsed};
-use super::{CHECKSUM_BYTES, MOST_CACHED_BYTES, drop_cached_pages};
+use super::header::{Contents, MAX_HEADER_BYTES, Parsed};
+use super::{CHECKSUM_BYTES, MAX_CACHED_BYTES, drop_cached_pages};
 use crate::pipeline::Sweep;
 use crate::{Error, ErrorKind, Optimizer, ValuesMut};
 
@@ -89,10 +89,10 @@ impl<'a> Reader<'a> {
         self.require(LENGTH_BYTES)?;
         self.read_at(&mut length, 0)?;
         let header_bytes = u64::from_le_bytes(length);
-        if header_bytes > MOST_HEADER_BYTES {
+        if header_bytes > MAX_HEADER_BYTES {
             return Err(self.bad(format_args!(
                 "damaged, or not a safetensors file: its header claims {header_bytes} bytes, \
-                 above the limit of {MOST_HEADER_BYTES}"
+                 above the limit of {MAX_HEADER_BYTES}"
             )));
         }
         let data_start = LENGTH_BYTES + header_bytes;
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
     fn read_at(&mut self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {
         self.file.read_exact_at(bytes, offset).map_err(|cause| unreadable(self.path, cause))?;
         self.cached_bytes += bytes.len();
-        if self.cached_bytes >= MOST_CACHED_BYTES {
+        if self.cached_bytes >= MAX_CACHED_BYTES {
             drop_cached_pages(&self.file);
             self.cached_bytes = 0;
         }
@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
     }
 
     fn bad(&self, cause: impl Display) -> Error {
-        Error::new(ErrorKind::BadCheckpoint, format_args!("{}: {cause}", self.path.display()))
+        Error::new(ErrorKind::InvalidData, format_args!("{}: {cause}", self.path.display()))
     }
 }
 

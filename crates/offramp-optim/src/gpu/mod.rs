@@ -19,7 +19,7 @@ use crate::{Builder, DType, Error, Values, ValuesMut};
 /// One chunk's arrays come down and another's go up while a third is updated.
 const SLOTS: usize = 3;
 /// A gradient and a parameter, if both are float32.
-const MOST_STAGED_BYTES_FOR_A_VALUE: usize = 8;
+const MAX_STAGED_BYTES_FOR_A_VALUE: usize = 8;
 
 /// The way to and from the caller's GPU.
 #[derive(Debug)]
@@ -81,8 +81,8 @@ impl Gpu {
         let (stream, engine) = (device.stream(stream)?, CudaEngine::new(device)?);
         let runtime = chunks.runtime.clone();
         runtime.pin_host(&device.registrar())?;
-        let most_values = chunks.list.iter().map(|chunk| chunk.len()).max().unwrap_or(1);
-        let slot_bytes = most_values * MOST_STAGED_BYTES_FOR_A_VALUE;
+        let max_values = chunks.list.iter().map(|chunk| chunk.len()).max().unwrap_or(1);
+        let slot_bytes = max_values * MAX_STAGED_BYTES_FOR_A_VALUE;
         let staging = runtime.create("optimizer staging", (SLOTS * slot_bytes) as u64)?;
         Ok(Self { engine, stream, runtime, staging, slot_bytes, traffic: Mutex::default() })
     }

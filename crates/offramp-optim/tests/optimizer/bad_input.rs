@@ -58,7 +58,7 @@ fn state_without_room_is_refused_and_leaves_nothing_behind() {
     for runtime in [resident(), on_disk(4 * KIB)] {
         let error = build(Optimizer::builder(&runtime), AdamW::default(), &[2 << 20]).unwrap_err();
         assert!(
-            error.kind() == ErrorKind::Budget && error.to_string().contains("smallest"),
+            error.kind() == ErrorKind::BudgetTooSmall && error.to_string().contains("smallest"),
             "{error}"
         );
         build(Optimizer::builder(&runtime), AdamW::default(), &[500]).unwrap();

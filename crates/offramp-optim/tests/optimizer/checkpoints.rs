@@ -90,7 +90,7 @@ fn any_damage_is_found_before_anything_changes() {
     for bytes in flipped.chain(truncated).chain([[&whole[..], b"\n"].concat()]) {
         fs::write(&path, bytes).unwrap();
         let error = optimizer.restore(&path, &mut arrays).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::BadCheckpoint, "{error}");
+        assert_eq!(error.kind(), ErrorKind::InvalidData, "{error}");
         fs::remove_file(&path).unwrap();
     }
     assert!(arrays == small().1 && optimizer.steps() == 0);

@@ -6,7 +6,7 @@ use offramp_optim::{
 };
 use offramp_sched::Runtime;
 use offramp_transfer::testing::FaultyEngine;
-use offramp_transfer::{DiskEngine, FileStore, HostEngine, HostStore, IoMode};
+use offramp_transfer::{DiskEngine, DiskStore, HostEngine, HostStore, IoMode};
 
 const SPILL_FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
 /// For checkpoints. In memory, their syncs do not wait for whatever else is writing the disk.
@@ -22,7 +22,7 @@ pub(crate) fn resident() -> Runtime {
 }
 
 pub(crate) fn on_disk(budget_bytes: u64) -> Runtime {
-    let spill = FileStore::spill(SPILL_FOLDER, 1 << 40, IoMode::default()).unwrap();
+    let spill = DiskStore::spill(SPILL_FOLDER, 1 << 40, IoMode::default()).unwrap();
     let engine = DiskEngine::new(&spill).unwrap();
     Runtime::builder(host(budget_bytes)).tier(spill, engine).build()
 }

@@ -21,7 +21,7 @@ fn no_bit_depends_on_the_budget_the_tier_the_chunks_or_the_threads() {
         assert!(expected.0.iter().all(|step| step.gradient_norm.unwrap() > 50.0));
         let rng = &mut Rng::with_seed(seed);
         let (delayed, engine) = faulty(rng.u64(64..512) * KIB, seed);
-        engine.adjust(|faults| faults.most_delay = Duration::from_micros(50));
+        engine.adjust(|faults| faults.max_delay = Duration::from_micros(50));
         for runtime in [resident(), on_disk(rng.u64(256..512) * KIB), delayed] {
             let chunk_bytes = rng.u64(..runtime.budget_bytes() / 3);
             let builder = Optimizer::builder(&runtime).threads(rng.usize(1..5));
@@ -149,7 +149,7 @@ fn it_shares_a_budget_and_a_pass_with_other_tenants() {
 #[test]
 fn in_room_that_is_set_aside_it_leaves_another_tenants_plan_alone() {
     let runtime = faulty(512 * KIB, 0).0;
-    let mut model = Model::new(Optimizer::builder(&runtime).set_aside(128 * KIB), 3);
+    let mut model = Model::new(Optimizer::builder(&runtime).set_aside_bytes(128 * KIB), 3);
     let weights = Vec::from_iter((0..64).map(|_| runtime.create("weight", 16 * KIB).unwrap()));
     weights.iter().for_each(|weight| _ = runtime.acquire([weight.overwrite()]).unwrap());
     for step in 0..5 {

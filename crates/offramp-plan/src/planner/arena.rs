@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// A search looks at this many of the smallest holes that fit, and of the largest. Together with
-/// `MOST_SEGMENTS`, that keeps its cost the same however long the trace is.
+/// `MAX_SEGMENTS`, that keeps its cost the same however long the trace is.
 const HOLES_TRIED: usize = 3;
 /// A hole of more segments is coarsened to at most two thirds as many.
-const MOST_SEGMENTS: usize = 48;
+const MAX_SEGMENTS: usize = 48;
 
 #[derive(Clone, Copy)]
 pub(super) struct Segment {
@@ -123,10 +123,10 @@ impl Arena {
 
     /// Joins short neighbours, which then count as free from the later of their times.
     fn coarsen(&mut self, hole: Range<u64>) {
-        if self.segments.range(hole.clone()).nth(MOST_SEGMENTS).is_none() {
+        if self.segments.range(hole.clone()).nth(MAX_SEGMENTS).is_none() {
             return;
         }
-        let longest = (hole.end - hole.start) / (MOST_SEGMENTS as u64 / 3);
+        let longest = (hole.end - hole.start) / (MAX_SEGMENTS as u64 / 3);
         let mut joined: Vec<(Range<u64>, Freed)> = Vec::new();
         for (_, Segment { start, end, state }) in self.segments.extract_if(hole, |_, _| true) {
             let State::Free(freed) = state else { unreachable!("a hole is free") };

@@ -14,7 +14,7 @@ use super::style::Layout;
 /// How unevenly gaps of one length are ranked, so that those that leave are spread over the pass.
 const SCATTER: f64 = 0.02;
 /// A packed pool gives at most this share of itself to the planner's lookahead.
-const MOST_PACKED_LOOKAHEAD: f64 = 1.0 / 32.0;
+const MAX_PACKED_LOOKAHEAD: f64 = 1.0 / 32.0;
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
 /// One use of a tensor that has no fixed offset, and the gap that follows it.
@@ -137,10 +137,10 @@ fn keep_what_fits(site: &Site, visits: &mut [Visit], pool_bytes: u64, outdated: 
     }
 
     let share = |share: f64| (share * pool_bytes as f64) as u64;
-    let most_lookahead =
-        share(if site.style.layout == Layout::Packed { MOST_PACKED_LOOKAHEAD } else { 0.5 });
+    let max_lookahead =
+        share(if site.style.layout == Layout::Packed { MAX_PACKED_LOOKAHEAD } else { 0.5 });
     let beside_reserve =
-        pool_bytes - share(site.style.reserve).max(site.lookahead_bytes.min(most_lookahead));
+        pool_bytes - share(site.style.reserve).max(site.lookahead_bytes.min(max_lookahead));
     let (mut needed, mut carry_room) = (RangeMax::new(&used), share(site.style.carry));
     let pass_seconds = site.pass_seconds();
     waits.sort_by(|a, b| a.rank.total_cmp(&b.rank));

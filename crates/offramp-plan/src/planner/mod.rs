@@ -40,7 +40,7 @@ pub trait Planner: Debug + Send {
 #[derive(Clone, Debug)]
 pub struct CyclicPlanner {
     lookahead_bytes: u64,
-    most_attempts: usize,
+    max_attempts: usize,
 }
 
 impl CyclicPlanner {
@@ -48,15 +48,15 @@ impl CyclicPlanner {
     ///
     /// The simulator knows no jitter, and this is what absorbs it. The default is 4 MiB.
     pub fn with_lookahead(bytes: u64) -> Self {
-        Self { lookahead_bytes: bytes, most_attempts: 32 }
+        Self { lookahead_bytes: bytes, max_attempts: 32 }
     }
 
     /// Tries at most this many ways to place the tensors that come back within a pass.
     ///
     /// Planning time is about in proportion. The default is 32, and it stops sooner near the
     /// [lower bound](crate::lower_bound).
-    pub fn most_attempts(self, most_attempts: usize) -> Self {
-        Self { most_attempts, ..self }
+    pub fn max_attempts(self, max_attempts: usize) -> Self {
+        Self { max_attempts, ..self }
     }
 }
 

@@ -12,7 +12,7 @@ const CROWDING_COST: f64 = 4.0;
 /// Its place should be clear this share of the pass early, so that it can be loaded ahead.
 const LEAD: f64 = 0.05;
 /// Even the shortest stay counts as this share of the pass, when it splits a hole.
-const LEAST_LIFETIME: f64 = 0.05;
+const MIN_LIFETIME: f64 = 0.05;
 
 /// A write-back that began this share of the pass ago is half as likely to be still under way.
 const RECENT: f64 = 0.05;
@@ -221,7 +221,7 @@ impl<'a> Placer<'a> {
             crowding =
                 if event <= request.until { 2.0 } else { 1.0 - (self.time(event) - until) / LEAD };
         }
-        style.snugness * exposure * (until - now).max(LEAST_LIFETIME)
+        style.snugness * exposure * (until - now).max(MIN_LIFETIME)
             + style.caution * haste
             + CROWDING_COST * crowding.max(0.0)
     }

@@ -73,7 +73,7 @@ impl<'a> Program<'a> {
             let (name, bytes) = (&machine.tiers[tier].name, machine.tiers[tier].bytes);
             let tensor = trace.tensor_label(tensor);
             let message = format!("{name:?} has {bytes} bytes, and no room for {tensor} beside what else ends up there");
-            Error::new(ErrorKind::TooSmall, message)
+            Error::new(ErrorKind::BudgetTooSmall, message)
         })?;
         for (carried, &offset) in gaps.carried.iter().zip(&swept.carried_offsets) {
             self.between_passes[carried.tensor].push(Place { tier, offset });
@@ -180,7 +180,7 @@ fn at_home(site: &Site) -> Result<(Vec<usize>, u64, u64), Error> {
         shortfall = format!("needs at least {}, for {cause}", homed_bytes + largest);
     }
     Err(Error::new(
-        ErrorKind::TooSmall,
+        ErrorKind::BudgetTooSmall,
         format!("{:?} has {} bytes and {shortfall}", tier.name, tier.bytes),
     ))
 }

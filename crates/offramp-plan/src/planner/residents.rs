@@ -41,10 +41,10 @@ pub(super) fn choose(site: &Site, room: u64, largest_use: u64) -> Vec<usize> {
 }
 
 fn smallest(site: &Site, mut room: u64) -> Vec<usize> {
-    let most_bytes = room / SMALL_SHARE;
+    let max_bytes = room / SMALL_SHARE;
     let mut small = vec![false; site.trace.tensors.len()];
     for &Use { tensor, .. } in site.events.iter().flat_map(|event| &event.uses) {
-        small[tensor] = site.bytes(tensor) <= most_bytes && !site.is_home(tensor);
+        small[tensor] = site.bytes(tensor) <= max_bytes && !site.is_home(tensor);
     }
     let mut small: Vec<_> = (0..small.len()).filter(|&tensor| small[tensor]).collect();
     small.sort_by_key(|&tensor| site.bytes(tensor));

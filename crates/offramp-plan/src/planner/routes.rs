@@ -13,9 +13,9 @@ pub(crate) struct Routes {
 impl Routes {
     /// The trees worth trying. A link that skips a tier saves a hop, but forgoes that tier's room.
     pub(crate) fn choices(machine: &Machine) -> Vec<Self> {
-        let through_most_tiers =
+        let through_max_tiers =
             Self::grow(machine, |link, hops| (machine.links[link].from, Reverse(hops)));
-        let mut choices = vec![through_most_tiers, Self::grow(machine, |_, hops| hops)];
+        let mut choices = vec![through_max_tiers, Self::grow(machine, |_, hops| hops)];
         choices.dedup_by(|a, b| a.inward == b.inward);
         choices
     }

@@ -95,7 +95,7 @@ impl<'a> Search<'a> {
         });
         for setting in [None].into_iter().chain(settings.clone()).chain(settings) {
             let near_bound = best.as_ref().is_some_and(|best| best.is_near(self.bound_seconds));
-            if near_bound || tried.len() == self.planner.most_attempts {
+            if near_bound || tried.len() == self.planner.max_attempts {
                 break;
             }
             let mut next = styles;

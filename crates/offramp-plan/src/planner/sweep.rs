@@ -13,7 +13,7 @@ use super::site::Site;
 use crate::Span;
 
 /// Evicting a tensor that is needed again at once costs up to this many more transfers.
-const MOST_URGENCY: f64 = 3.0;
+const MAX_URGENCY: f64 = 3.0;
 
 #[derive(Default)]
 pub(super) struct Swept {
@@ -168,7 +168,7 @@ impl Sweep<'_> {
             let idle = (self.site.events[event].time - self.site.events[self.now].time)
                 * self.pass_seconds;
             let transfers =
-                1.0 + f64::from(u8::from(stay.dirty)) + (seconds / idle).min(MOST_URGENCY);
+                1.0 + f64::from(u8::from(stay.dirty)) + (seconds / idle).min(MAX_URGENCY);
             let stored_at = if stay.dirty { stay.store_from + seconds } else { 0.0 };
             (
                 transfers * seconds,

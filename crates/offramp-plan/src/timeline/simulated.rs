@@ -6,9 +6,9 @@ use crate::simulator::Clock;
 use crate::{Action, Error, Machine, Place, Plan, Trace};
 
 /// A longer timeline would take gigabytes to write out.
-const MOST_OPS: usize = 10_000_000;
+const MAX_OPS: usize = 10_000_000;
 /// Nothing takes less, so that times alone tell what came first.
-const LEAST_SECONDS: f64 = 1e-8;
+const MIN_SECONDS: f64 = 1e-8;
 
 /// Simulates `passes` passes of a [checked](crate::check) plan from a cold start: the persistent
 /// tensors begin in their homes, and go to their places before the first pass.
@@ -19,11 +19,11 @@ pub fn timeline(
     passes: usize,
 ) -> Result<Timeline, Error> {
     plan.validate(trace, machine)?;
-    let most_passes = MOST_OPS / plan.ops.len().max(1);
+    let max_passes = MAX_OPS / plan.ops.len().max(1);
     require!(
-        (1..=most_passes).contains(&passes),
-        InvalidInput,
-        "a timeline of this plan has from 1 to {most_passes} passes, not {passes}"
+        (1..=max_passes).contains(&passes),
+        InvalidData,
+        "a timeline of this plan has from 1 to {max_passes} passes, not {passes}"
     );
     let tensors = trace.tensors.iter();
     let homes = tensors
@@ -34,8 +34,7 @@ pub fn timeline(
     let placed =
         placed.filter(|(_, stay)| stay.offset.is_some() || homes[stay.tensor] == Some(stay.tier));
     let open = placed.map(|(index, stay)| ((stay.tensor, stay.tier), index)).collect();
-    let mut clock =
-        Clock::new(plan, trace, machine, timeline.end_seconds()).at_least(LEAST_SECONDS);
+    let mut clock = Clock::new(plan, trace, machine, timeline.end_seconds()).at_least(MIN_SECONDS);
     let mut log = Log { timeline, homes, open };
 
     let mut moved = vec![false; trace.tensors.len()];

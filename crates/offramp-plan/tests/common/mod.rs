@@ -56,7 +56,7 @@ pub(crate) fn case(seed: u64) -> Case {
             .collect();
         trace.add_step(rng.f64(), accesses);
     }
-    let planner = CyclicPlanner::with_lookahead(rng.u64(..20)).most_attempts(rng.usize(..24));
+    let planner = CyclicPlanner::with_lookahead(rng.u64(..20)).max_attempts(rng.usize(..24));
     let plan =
         planner.plan(&trace, &machine).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     Case { trace, machine, plan }

@@ -13,7 +13,7 @@ use crate::queue::{Depths, QueuePair};
 use crate::{Error, ErrorKind};
 
 /// Enough to fill a link with large reads, and within every adapter's limit as a responder.
-const MOST_READS: i32 = 16;
+const MAX_READS: i32 = 16;
 
 /// One NIC's path to its share of the borrowed memory.
 pub(super) struct Connection {
@@ -43,7 +43,7 @@ impl Connection {
             let domain = shared_domain(&id)?;
             // SAFETY: the domain is on the id's device, and the id connects only here.
             let queue = unsafe { QueuePair::new(&id, &domain, depths) }?;
-            id.connect(request, id.limits()?.max_qp_init_rd_atom.clamp(1, MOST_READS) as u8)?;
+            id.connect(request, id.limits()?.max_qp_init_rd_atom.clamp(1, MAX_READS) as u8)?;
             let answer = id.channel.wait_for_event(deadline)?;
             match (answer.kind, Refusal::decode(&answer.message)) {
                 (RDMA_CM_EVENT_ESTABLISHED, _) => Ok(Self {

@@ -8,7 +8,7 @@ use offramp_mr::Registration;
 use offramp_mr::verbs::Domain;
 use offramp_transfer::{ALIGNMENT, Engine, Extent, HostStore, Job, Space};
 
-use super::{Client, RdmaEngine, RemoteStore, stripes};
+use super::{Client, RdmaEngine, RdmaStore, stripes};
 use crate::Error;
 
 /// Only a hang takes this long.
@@ -49,7 +49,7 @@ impl Client {
         bytes: u64,
         device: &Space,
         copier: &dyn Engine,
-    ) -> Result<(RemoteStore, RdmaEngine), Error> {
+    ) -> Result<(RdmaStore, RdmaEngine), Error> {
         self.connect_through(bytes, device, copier, register_dma_buf)
     }
 
@@ -59,7 +59,7 @@ impl Client {
         device: &Space,
         copier: &dyn Engine,
         register: Register,
-    ) -> Result<(RemoteStore, RdmaEngine), Error> {
+    ) -> Result<(RdmaStore, RdmaEngine), Error> {
         let open = |bytes, probe: Result<(), String>| {
             let (mut connections, share) = self.open(bytes)?;
             let registered = probe.and_then(|()| {

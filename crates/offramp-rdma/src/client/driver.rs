@@ -14,9 +14,9 @@ use crate::queue::Segment;
 use crate::{Error, ErrorKind};
 
 /// Requests on one queue pair at once.
-pub(super) const MOST_POSTED: usize = 256;
+pub(super) const MAX_POSTED: usize = 256;
 /// More than any link's bandwidth times its delay, and little for an urgent job to wait behind.
-const MOST_POSTED_BYTES: u64 = 8 << 20;
+const MAX_POSTED_BYTES: u64 = 8 << 20;
 /// A request is signalled when this many, or this many bytes, have gone without, and at the end of a batch.
 const SIGNAL_EVERY: (usize, u64) = (32, 1 << 20);
 
@@ -168,7 +168,7 @@ impl Rail {
         }
         let (mut batch, mut unsignalled) = (Vec::new(), (0, 0));
         let has_room =
-            |rail: &Self| rail.posted.len() < MOST_POSTED && rail.posted_bytes < MOST_POSTED_BYTES;
+            |rail: &Self| rail.posted.len() < MAX_POSTED && rail.posted_bytes < MAX_POSTED_BYTES;
         while has_room(self)
             && let Some((job, segment)) = self.waiting.pop_front()
         {

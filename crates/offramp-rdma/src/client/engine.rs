@@ -16,12 +16,12 @@ use crate::protocol::Grant;
 
 /// Memory borrowed from a server. It is usable for as long as its [`RdmaEngine`] lives.
 #[derive(Debug)]
-pub struct RemoteStore {
+pub struct RdmaStore {
     rails: Arc<[Rail]>,
     capacity: u64,
 }
 
-/// Copies between one [`RemoteStore`] and host memory, with one-sided READs and WRITEs.
+/// Copies between one [`RdmaStore`] and host memory, with one-sided READs and WRITEs.
 ///
 /// A host store is registered on its first transfer, which counts against the locked-memory limit.
 /// Any failure on the way ends every pending and later job with
@@ -57,7 +57,7 @@ pub(super) fn start(
     share: u64,
     deadline: Duration,
     staging_reason: Option<String>,
-) -> Result<(RemoteStore, RdmaEngine), Error> {
+) -> Result<(RdmaStore, RdmaEngine), Error> {
     let rail = |open: &Connection| Rail {
         device: open.domain.device().into(),
         registrar: open.domain.clone(),
@@ -79,7 +79,7 @@ pub(super) fn start(
         })?;
         Ok::<_, Error>((space, fenced))
     });
-    let store = RemoteStore { rails: rails.clone(), capacity: share * rails.len() as u64 };
+    let store = RdmaStore { rails: rails.clone(), capacity: share * rails.len() as u64 };
     Ok((store, RdmaEngine { rails, inbox, device: device.transpose()?, staging_reason }))
 }
 
@@ -88,7 +88,7 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> 
     started.map(drop).map_err(|cause| Error::system("start the engine", cause))
 }
 
-impl Store for RemoteStore {
+impl Store for RdmaStore {
     fn name(&self) -> &str {
         "remote memory"
     }
@@ -115,9 +115,7 @@ impl RdmaEngine {
 
     fn accept(&self, job: Job) -> Option<Transfer> {
         let is_ours = |extent: &Extent| {
-            extent
-                .store::<RemoteStore>()
-                .is_some_and(|store| Arc::ptr_eq(&store.rails, &self.rails))
+            extent.store::<RdmaStore>().is_some_and(|store| Arc::ptr_eq(&store.rails, &self.rails))
         };
         let writes = is_ours(job.target());
         let (remote, local) =

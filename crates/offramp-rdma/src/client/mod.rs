@@ -13,13 +13,13 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use connection::Connection;
-pub use engine::{RdmaEngine, RemoteStore};
+pub use engine::{RdmaEngine, RdmaStore};
 
 use crate::queue::Depths;
 use crate::{Error, ErrorKind, Token};
 
 const DEPTHS: Depths =
-    Depths { requests: driver::MOST_POSTED as u32, completions: driver::MOST_POSTED as u32 };
+    Depths { requests: driver::MAX_POSTED as u32, completions: driver::MAX_POSTED as u32 };
 
 /// Where a server is, and how long to wait for it.
 #[derive(Clone, Debug)]
@@ -76,19 +76,19 @@ impl Client {
 
     /// How long requests may be in flight with none completing, before the store counts as lost.
     /// The default is 10 s.
-    pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { deadline: timeout, ..self }
     }
 
     /// How long connecting may take, which includes the server pinning the memory. The default is 60 s.
-    pub fn connect_deadline(self, connect_deadline: Duration) -> Self {
-        Self { connect_deadline, ..self }
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_deadline: timeout, ..self }
     }
 
     /// Borrows at least `bytes` of zeroed memory, until the engine is dropped.
     ///
     /// After a failure the store is lost for good. Connecting again gives a new, empty one.
-    pub fn connect(&self, bytes: u64) -> Result<(RemoteStore, RdmaEngine), Error> {
+    pub fn connect(&self, bytes: u64) -> Result<(RdmaStore, RdmaEngine), Error> {
         let (connections, share) = self.open(bytes)?;
         engine::start(connections, share, self.deadline, None)
     }

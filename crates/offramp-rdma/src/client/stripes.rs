@@ -9,7 +9,7 @@ use crate::queue::Segment;
 
 const STRIPE_BYTES: u64 = 256 << 10;
 /// So that a long transfer keeps showing progress.
-const MOST_SEGMENT_BYTES: u64 = 1 << 20;
+const MAX_SEGMENT_BYTES: u64 = 1 << 20;
 
 /// A registered range of local addresses, and its key.
 pub(super) type LocalPiece = (Range<u64>, u32);
@@ -33,7 +33,7 @@ pub(super) fn cut(
     writes: bool,
 ) -> Vec<(usize, Segment)> {
     let (count, pieces) = (rails.len() as u64, &rails[0].1);
-    let stripe_bytes = if count == 1 { MOST_SEGMENT_BYTES } else { STRIPE_BYTES };
+    let stripe_bytes = if count == 1 { MAX_SEGMENT_BYTES } else { STRIPE_BYTES };
     let (mut local, end) = (pieces[0].0.start, pieces[pieces.len() - 1].0.end);
     let (mut segments, mut offset) = (Vec::new(), offset);
     while local < end {

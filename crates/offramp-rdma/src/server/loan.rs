@@ -2,7 +2,7 @@ use offramp_mr::Pool;
 use offramp_mr::verbs::{Exposed, RemoteAccess};
 
 use crate::cm::Id;
-use crate::protocol::{Grant, MOST_WINDOWS, Refusal};
+use crate::protocol::{Grant, MAX_WINDOWS, Refusal};
 use crate::queue::{Depths, QueuePair, Segment};
 use crate::{Error, ErrorKind};
 
@@ -39,9 +39,9 @@ impl Loan {
         let memory = Exposed::new(pool.allocate(bytes as usize)?, &domain, RemoteAccess::ReadWrite)
             .map_err(offramp_mr::Error::from)?;
         let (windows, first) = (memory.windows(), &memory.windows()[0].addresses);
-        if windows.len() > MOST_WINDOWS {
+        if windows.len() > MAX_WINDOWS {
             let message = format!(
-                "a loan is at most {MOST_WINDOWS} times the device's limit of {} bytes for a registration",
+                "a loan is at most {MAX_WINDOWS} times the device's limit of {} bytes for a registration",
                 first.len()
             );
             return Err(Error::new(ErrorKind::OverQuota, message));

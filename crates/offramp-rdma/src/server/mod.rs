@@ -141,7 +141,7 @@ impl Server {
         let outcome = self.thread.take().and_then(|thread| thread.join().ok());
         outcome
             .and_then(Result::err)
-            .unwrap_or_else(|| Error::new(ErrorKind::System, "the server's thread ended"))
+            .unwrap_or_else(|| Error::new(ErrorKind::Io, "the server's thread ended"))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use offramp_plan::{Access, CyclicPlanner, Trace};
 use offramp_sched::{Bytes, Runtime, Stats, TensorId, Use};
-use offramp_transfer::{ALIGNMENT, DiskEngine, FileStore, HostEngine, HostStore, IoMode};
+use offramp_transfer::{ALIGNMENT, DiskEngine, DiskStore, HostEngine, HostStore, IoMode};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -90,7 +90,7 @@ impl Replay<'_> {
             .tensors()
             .iter()
             .map(|tensor| self.scaled(tensor.bytes).next_multiple_of(ALIGNMENT));
-        let spill = FileStore::spill(self.folder, 2 * footprints.sum::<u64>(), IoMode::default())?;
+        let spill = DiskStore::spill(self.folder, 2 * footprints.sum::<u64>(), IoMode::default())?;
         let disk = DiskEngine::new(&spill)?;
         Ok(builder.tier(spill, disk).planner(CyclicPlanner::with_lookahead(16 * ALIGNMENT)).build())
     }

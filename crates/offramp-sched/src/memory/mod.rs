@@ -10,6 +10,7 @@ mod lending;
 mod moves;
 mod room;
 mod tier;
+mod window;
 
 use std::any::Any;
 use std::ops::Range;

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::iter::zip;
 use std::ops::Range;
 
-use offramp_plan::{Place, best_window};
+use offramp_plan::Place;
 use offramp_transfer::StoreKind;
 
 use super::tier::Occupant;
+use super::window::best_window;
 use super::{Memory, Outcome, Progress, Replica};
 use crate::{Error, Use};
 
@@ -15,8 +16,8 @@ use crate::{Error, Use};
 const PREFETCH_PATIENCE: u64 = 1024;
 
 /// In a tier with more occupants than this, a search ranks a sample, so its cost does not grow with the tier.
-const MOST_RANKED: usize = 1024;
-const LEAST_SAMPLE: usize = 128;
+const MAX_RANKED: usize = 1024;
+const MIN_SAMPLE: usize = 128;
 const SAMPLE_PER_TENSOR: usize = 4;
 
 /// A piece of a tier: its length, and its rank if it can be given up.
@@ -165,7 +166,7 @@ impl Memory {
     fn find(&self, sizes: &[u64], tier: usize, from_top: bool) -> Option<Vec<u64>> {
         let place = &self.tiers[tier];
         let (bottom, occupants) = (place.planned_top, place.occupants.len());
-        if occupants > MOST_RANKED {
+        if occupants > MAX_RANKED {
             let free = place.space.free_ranges(*sizes.last()?, bottom, sizes.len());
             // First the free ranges alone, then with ever larger samples.
             let mut count = 0;
@@ -253,7 +254,7 @@ impl Memory {
                 self.claim(index, Place { tier, offset })?;
             }
             // Not before, so that the request finds the victims again that it has started to evict.
-            if !indices.is_empty() && self.tiers[tier].occupants.len() > MOST_RANKED {
+            if !indices.is_empty() && self.tiers[tier].occupants.len() > MAX_RANKED {
                 self.tiers[tier].advance_hand(sample_size(indices.len()));
             }
         }
@@ -288,7 +289,7 @@ impl Memory {
 }
 
 fn sample_size(tensors: usize) -> usize {
-    LEAST_SAMPLE + SAMPLE_PER_TENSOR * tensors
+    MIN_SAMPLE + SAMPLE_PER_TENSOR * tensors
 }
 
 fn length(segments: &[Segment]) -> u64 {

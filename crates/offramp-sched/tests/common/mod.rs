@@ -6,7 +6,7 @@ use fastrand::Rng;
 use offramp_plan::{Access, CyclicPlanner};
 use offramp_sched::{Bytes, Error, Runtime, TensorId, Use};
 use offramp_transfer::testing::{Faults, FaultyEngine};
-use offramp_transfer::{ALIGNMENT, DiskEngine, FileStore, HostEngine, HostStore, IoMode};
+use offramp_transfer::{ALIGNMENT, DiskEngine, DiskStore, HostEngine, HostStore, IoMode};
 
 pub(crate) const PAGE: u64 = ALIGNMENT;
 pub(crate) const FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
@@ -36,7 +36,7 @@ impl Rig {
             engines.push(FaultyEngine::new(HostEngine::new().unwrap(), seed).unwrap());
             builder = builder.tier(host(pages), engines[engines.len() - 1].clone());
         }
-        let spill = FileStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap();
+        let spill = DiskStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap();
         engines.push(FaultyEngine::new(DiskEngine::new(&spill).unwrap(), seed).unwrap());
         let runtime = builder.tier(spill, engines[engines.len() - 1].clone()).build();
         Self { engines, ..Self::on(runtime, seed) }
@@ -57,7 +57,7 @@ impl Rig {
     }
 
     pub(crate) fn delay(&self, microseconds: u64) {
-        self.adjust(|faults| faults.most_delay = Duration::from_micros(microseconds));
+        self.adjust(|faults| faults.max_delay = Duration::from_micros(microseconds));
     }
 
     /// Adds tensors that lie end to end in a read-only file.
@@ -66,7 +66,7 @@ impl Rig {
         self.rng.fill(&mut contents);
         let file = tempfile::NamedTempFile::new_in(FOLDER).unwrap();
         std::fs::write(&file, &contents).unwrap();
-        let store = FileStore::read_only(&[file.path()], IoMode::default()).unwrap();
+        let store = DiskStore::read_only(&[file.path()], IoMode::default()).unwrap();
         let engine = FaultyEngine::new(DiskEngine::new(&store).unwrap(), self.rng.u64(..)).unwrap();
         let (source, mut start) = (self.runtime.attach(store, engine.clone()).unwrap(), 0);
         self.engines.push(engine);

@@ -16,8 +16,8 @@ use crate::{
 };
 
 /// The limit of the newest headers.
-const MOST_LINKS: u32 = 36;
-const MOST_SLICES: u32 = 64;
+const MAX_LINKS: u32 = 36;
+const MAX_SLICES: u32 = 64;
 /// The vendor of the bridges that end an NVLink at a POWER CPU.
 const IBM: u32 = 0x1014;
 const AFFINITY_SCOPE_NODE: u32 = 0;
@@ -115,7 +115,7 @@ fn describe(gpu: &mut Gpu, device: &Device) {
         link.max_lanes = link.max_lanes.or(known(device.max_pcie_link_width()));
     }
     if device.mig_mode().is_ok_and(|mode| mode.current == 1) {
-        let slots = 0..device.mig_device_count().unwrap_or(0).min(MOST_SLICES);
+        let slots = 0..device.mig_device_count().unwrap_or(0).min(MAX_SLICES);
         let slices =
             slots.filter_map(|slot| device.mig_device_by_index(slot).ok()).map(|slice| MigSlice {
                 uuid: slice.uuid().ok(),
@@ -130,7 +130,7 @@ fn add_links(topology: &mut Topology, index: usize, device: &Device) {
     let capability = device.cuda_compute_capability().ok();
     let each = capability.and_then(|sm| nvlink_rate(u32::try_from(sm.major * 10 + sm.minor).ok()?));
     let mut unplaced = None;
-    for link in (0..MOST_LINKS).map(|number| device.link_wrapper_for(number)) {
+    for link in (0..MAX_LINKS).map(|number| device.link_wrapper_for(number)) {
         let Ok(active) = link.is_active() else { continue };
         let unplaced = unplaced.get_or_insert(0);
         if !active {

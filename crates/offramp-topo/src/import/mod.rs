@@ -13,12 +13,12 @@ use std::path::Path;
 
 use crate::{Discovery, Error, ErrorKind, Topology, json};
 
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 /// Of XML elements, and of bridges.
-pub(crate) const MOST_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 /// Of devices, and of NUMA nodes. Every pair of devices has a link.
-const MOST_DEVICES: usize = 1024;
-const MOST_BRIDGES: usize = 4096;
+const MAX_DEVICES: usize = 1024;
+const MAX_BRIDGES: usize = 4096;
 
 impl Topology {
     /// Reads `nvidia-smi topo -m` text, NCCL or RCCL XML, hwloc XML of version 1 to 3, or this crate's
@@ -26,8 +26,8 @@ impl Topology {
     ///
     /// It refuses more than 32 MiB, 64 levels of nesting, 4096 bridges, 1024 devices or 1024 NUMA nodes.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        if text.len() > MOST_BYTES {
-            let message = format_args!("the input is over the limit of {} MiB", MOST_BYTES >> 20);
+        if text.len() > MAX_BYTES {
+            let message = format_args!("the input is over the limit of {} MiB", MAX_BYTES >> 20);
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         if let Some(document) = paste::json_in(text) {
@@ -46,7 +46,7 @@ impl Topology {
     }
 
     /// [Parses](Self::parse) a file, or reads a folder that stands for `/` and holds `sys/`.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         if path.is_dir() {
             return Discovery::under(path).run();
@@ -59,14 +59,14 @@ impl Topology {
     /// [Parses](Self::parse) all that `reader` gives.
     pub fn read(reader: impl Read) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        let read = reader.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes);
+        let read = reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
         read.map_err(|cause| Error::new(ErrorKind::Io, cause))?;
         Self::parse(&String::from_utf8_lossy(&bytes))
     }
 
     pub(crate) fn check_size(&self) -> Result<(), Error> {
-        if self.bridges.len() > MOST_BRIDGES {
-            let message = format_args!("the input is over the limit of {MOST_BRIDGES} bridges");
+        if self.bridges.len() > MAX_BRIDGES {
+            let message = format_args!("the input is over the limit of {MAX_BRIDGES} bridges");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         check_count(self.gpus.len() + self.nics.len() + self.drives.len(), "devices")?;
@@ -75,6 +75,6 @@ impl Topology {
 }
 
 fn check_count(count: usize, what: &str) -> Result<(), Error> {
-    let message = format_args!("the input is over the limit of {MOST_DEVICES} {what}");
-    if count <= MOST_DEVICES { Ok(()) } else { Err(Error::new(ErrorKind::TooLarge, message)) }
+    let message = format_args!("the input is over the limit of {MAX_DEVICES} {what}");
+    if count <= MAX_DEVICES { Ok(()) } else { Err(Error::new(ErrorKind::TooLarge, message)) }
 }

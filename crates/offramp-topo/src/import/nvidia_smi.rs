@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// No GPU has more, so a row that adds up to more goes through NVSwitches.
-const MOST_NVLINKS: u32 = 18;
+const MAX_NVLINKS: u32 = 18;
 const NONE: &str = "N/A";
 
 pub(super) fn read(text: &str) -> Result<Topology, Error> {
@@ -90,7 +90,7 @@ fn legend(below: &str) -> Vec<(&str, &str)> {
         let mut words = below[at + 1..].split([' ', '\n', ':']);
         is_nic.then(|| Some((key, words.find(|word| !word.is_empty())?)))?
     });
-    entries.take(super::MOST_DEVICES).collect()
+    entries.take(super::MAX_DEVICES).collect()
 }
 
 /// The lists after a GPU's cells. They go on over the next lines as long as those hold nothing else.
@@ -185,7 +185,7 @@ fn add_links(topology: &mut Topology, parts: &[Part], rows: &[Row]) {
     let alike = |gpu: &Gpu| {
         gpu.links.len() == peers && gpu.links.iter().all(|link| link.count == Some(count))
     };
-    if count * peers as u32 > MOST_NVLINKS && topology.gpus.iter().all(alike) {
+    if count * peers as u32 > MAX_NVLINKS && topology.gpus.iter().all(alike) {
         let uplink = GpuLink::bond(Medium::NvLink, Some(Part::Fabric), count, None);
         topology.gpus.iter_mut().for_each(|gpu| gpu.links = vec![uplink]);
     }

@@ -2,11 +2,11 @@ use std::str::FromStr;
 
 use roxmltree::{Document, Node};
 
-use super::MOST_DEPTH;
+use super::MAX_DEPTH;
 use crate::error::line_of;
 use crate::{Error, ErrorKind, PciAddress};
 
-const MOST_ATTRIBUTES: usize = 64;
+const MAX_ATTRIBUTES: usize = 64;
 
 /// The first element with one of `names`, after empty lines for those above it. That drops the
 /// DOCTYPE, so no entity is ever expanded.
@@ -42,16 +42,16 @@ pub(super) fn root_in(text: &str, names: &[&str]) -> Result<Option<String>, Erro
         }
         let first = *start.get_or_insert(at);
         let Some((length, attributes)) = measure(tag) else { break };
-        if attributes > MOST_ATTRIBUTES {
-            return too_large(at, MOST_ATTRIBUTES, "attributes");
+        if attributes > MAX_ATTRIBUTES {
+            return too_large(at, MAX_ATTRIBUTES, "attributes");
         }
         if tag.starts_with('/') {
             depth -= 1;
         } else if !tag[..length].ends_with('/') {
             depth += 1;
         }
-        if depth > MOST_DEPTH {
-            return too_large(at, MOST_DEPTH, "levels of nesting");
+        if depth > MAX_DEPTH {
+            return too_large(at, MAX_DEPTH, "levels of nesting");
         }
         at += length + 2;
         if depth == 0 {

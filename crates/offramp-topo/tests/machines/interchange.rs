@@ -1,4 +1,4 @@
-use offramp_topo::ErrorKind::{Malformed, Unsupported};
+use offramp_topo::ErrorKind::{InvalidData, Unsupported};
 use offramp_topo::{DeviceLocality, Topology};
 use prost::Message;
 use serde_json::{Value, json};
@@ -25,12 +25,12 @@ fn version_1_of_the_json_stays_as_it_is() {
 fn json_that_contradicts_itself_is_refused() {
     for (pointer, value, kind, words) in [
         ("/version", json!(2), Unsupported, "version 2"),
-        ("/bridges/0/bridge", json!(1), Malformed, "BRIDGE0 is below bridge 1"),
-        ("/gpus/0/bridge", json!(9), Malformed, "GPU0 is below bridge 9"),
-        ("/gpus/0/links/0/to", json!("GPU1"), Malformed, "no such link back"),
-        ("/numa_nodes/1/id", json!(0), Malformed, "node 0 is listed twice"),
-        ("/numa_nodes/1/cpus", json!("all"), Malformed, "all is not a list"),
-        ("/links/GPU0-NIC0", json!("SYS"), Malformed, "the rest of the file makes it PIX"),
+        ("/bridges/0/bridge", json!(1), InvalidData, "BRIDGE0 is below bridge 1"),
+        ("/gpus/0/bridge", json!(9), InvalidData, "GPU0 is below bridge 9"),
+        ("/gpus/0/links/0/to", json!("GPU1"), InvalidData, "no such link back"),
+        ("/numa_nodes/1/id", json!(0), InvalidData, "node 0 is listed twice"),
+        ("/numa_nodes/1/cpus", json!("all"), InvalidData, "all is not a list"),
+        ("/links/GPU0-NIC0", json!("SYS"), InvalidData, "the rest of the file makes it PIX"),
     ] {
         let mut document: Value = serde_json::from_str(GOLDEN).unwrap();
         *document.pointer_mut(pointer).unwrap() = value;

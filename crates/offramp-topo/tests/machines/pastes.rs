@@ -1,4 +1,4 @@
-use offramp_topo::ErrorKind::{Malformed, TooLarge, Unsupported};
+use offramp_topo::ErrorKind::{InvalidData, TooLarge, Unsupported};
 use offramp_topo::{Part, Topology};
 
 use crate::common::Tree;
@@ -196,7 +196,7 @@ fn a_broken_table_names_its_line() {
         (WITH_NICS.replace('\t', ""), "line 2: the CPUs and the NUMA node of GPU0 run together"),
         (format!("{GPUS_ALONE}{WITH_NICS}"), "line 6: this matrix differs from the one at line 2"),
     ] {
-        assert_refused(&text, Malformed, words);
+        assert_refused(&text, InvalidData, words);
     }
     assert_refused("No devices were found", Unsupported, "found no");
     assert_refused(&format!("GPU0 X{}", " SYS".repeat(2000)), TooLarge, "1024 devices");
@@ -205,7 +205,7 @@ fn a_broken_table_names_its_line() {
 
 #[test]
 fn our_own_matrix_reads_back() {
-    let topology = Topology::load(Tree::server(2).root()).unwrap();
+    let topology = Topology::open(Tree::server(2).root()).unwrap();
     let shown = topology.to_tree() + &topology.to_matrix();
     assert_eq!(checked(Topology::parse(&shown)).to_matrix(), topology.to_matrix());
 }

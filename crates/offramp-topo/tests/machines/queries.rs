@@ -15,7 +15,7 @@ fn a_path_has_its_links_the_narrowest_and_those_who_share_it() {
     let tree = Tree::server(2);
     tree.write("sys/bus/pci/devices/0000:01:00.0/current_link_width", "8");
     tree.write("sys/bus/pci/devices/0000:03:00.0/current_link_speed", "2.5 GT/s PCIe");
-    let topology = checked(Topology::load(tree.root()));
+    let topology = checked(Topology::open(tree.root()));
     let (full, half) = (PcieLink::rate(4, 16), PcieLink::rate(4, 8));
     let rates = |a, b| {
         Vec::from_iter(topology.path(a, b).unwrap().hops.iter().map(|hop| hop.bytes_per_second))
@@ -47,7 +47,7 @@ fn a_path_has_its_links_the_narrowest_and_those_who_share_it() {
 
 #[test]
 fn each_gpu_gets_its_own_node_nic_and_drive() {
-    let topology = checked(Topology::load(Tree::server(2).root()));
+    let topology = checked(Topology::open(Tree::server(2).root()));
     assert_eq!(nics_of(&topology), [0, 1, 2, 3, 4, 5, 6, 7]);
     assert_eq!(
         topology.best_nic(Gpu(5)).unwrap().reason,
@@ -64,13 +64,13 @@ fn each_gpu_gets_its_own_node_nic_and_drive() {
 fn eight_gpus_on_eight_nics_get_one_each_however_they_are_spread() {
     let mut random = fastrand::Rng::with_seed(11);
     for _ in 0..50 {
-        let (mut xml, mut bus, mut most_paired) = (String::new(), 0, 0);
+        let (mut xml, mut bus, mut max_paired) = (String::new(), 0, 0);
         for node in 0..2 {
             let mut switches = [[0; 2]; 3];
             (0..8).for_each(|device| switches[random.usize(..3)][device % 2] += 1);
             xml += &format!("<cpu numaid='{node}'>");
             for (number, [gpus, nics]) in switches.into_iter().enumerate() {
-                most_paired += gpus.min(nics);
+                max_paired += gpus.min(nics);
                 xml += &format!("<pci busid='ffff:0{node}:0{number}.0'>");
                 for class in [vec!["0x030200"; gpus], vec!["0x020700"; nics]].concat() {
                     bus += 1;
@@ -91,7 +91,7 @@ fn eight_gpus_on_eight_nics_get_one_each_however_they_are_spread() {
         assert!(!classes.contains(&P2PLinkType::P2PLinkCrossCPU));
         assert_eq!(
             classes.iter().filter(|&&class| class == P2PLinkType::P2PLinkSingleSwitch).count(),
-            most_paired
+            max_paired
         );
     }
 }
@@ -106,7 +106,7 @@ fn a_slow_down_or_far_nic_is_passed_over() {
     tree.write(down.join("state"), "1: DOWN");
     tree.add_verbs(&tree.add(1, "0001:00:01.0 0001:01:00.0", NIC), "far", 200);
     tree.add_verbs(&tree.add(0, "0002:00:01.0 0002:01:00.0", NIC), "near", 200);
-    let topology = checked(Topology::load(tree.root()));
+    let topology = checked(Topology::open(tree.root()));
     assert_eq!(topology.find("near"), Some(Nic(3)));
     assert_eq!(nics_of(&topology), [3, 3]);
 }

@@ -6,7 +6,7 @@ use crate::common::{DRIVE, GPU, NIC, Tree};
 use crate::{checked, label};
 
 fn read(tree: &Tree) -> Topology {
-    checked(Topology::load(tree.root()))
+    checked(Topology::open(tree.root()))
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_file_that_cannot_be_read_is_unknown() {
         (topology.numa_nodes()[1].memory_bytes, topology.best_node(Part::Gpu(0))),
         (None, None)
     );
-    assert_eq!(Topology::load(tree.root().join("sys")).unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(Topology::open(tree.root().join("sys")).unwrap_err().kind(), ErrorKind::Io);
 }
 
 #[test]

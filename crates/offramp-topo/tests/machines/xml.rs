@@ -1,4 +1,4 @@
-use offramp_topo::ErrorKind::{Malformed, TooLarge, Unsupported};
+use offramp_topo::ErrorKind::{InvalidData, TooLarge, Unsupported};
 use offramp_topo::Part::{Gpu, Numa};
 use offramp_topo::{Medium, Topology};
 
@@ -179,18 +179,18 @@ fn pasted_xml_reads_as_the_file() {
 
 #[test]
 fn bad_or_huge_xml_is_refused() {
-    assert_refused(&NCCL[..NCCL.find("<nic>").unwrap()], Malformed, "line 6: the XML is cut off");
-    assert_refused(&NCCL.replacen("</gpu>", "</nic>", 1), Malformed, "line 5: bad XML");
+    assert_refused(&NCCL[..NCCL.find("<nic>").unwrap()], InvalidData, "line 6: the XML is cut off");
+    assert_refused(&NCCL.replacen("</gpu>", "</nic>", 1), InvalidData, "line 5: bad XML");
     assert_refused(
         &NCCL.replace("0000:41:00.0", "41"),
-        Malformed,
+        InvalidData,
         "line 24: 41 is not a PCI address",
     );
-    assert_refused(&hwloc(2, 1, 1).replace("21 21", "21"), Malformed, "not a square matrix");
+    assert_refused(&hwloc(2, 1, 1).replace("21 21", "21"), InvalidData, "not a square matrix");
     assert_refused(&hwloc(4, 1, 1), Unsupported, "version 4.0");
     assert_refused(
         "<!DOCTYPE x [<!ENTITY a 'b'>]><system><cpu numaid='&a;'/></system>",
-        Malformed,
+        InvalidData,
         "entity",
     );
 
@@ -198,7 +198,11 @@ fn bad_or_huge_xml_is_refused() {
     let attributes: String = (0..100).map(|number| format!(" a{number}=''")).collect();
     assert_refused(&format!("<system{attributes}/>"), TooLarge, "64 attributes");
     let gpu = "<pci busid='0:0:0.0' class='0x030200'/>";
-    assert_refused(&format!("<system><cpu>{gpu}{gpu}</cpu></system>"), Malformed, "two GPUs have");
+    assert_refused(
+        &format!("<system><cpu>{gpu}{gpu}</cpu></system>"),
+        InvalidData,
+        "two GPUs have",
+    );
     let gpus = gpu.repeat(1025);
     assert_refused(&format!("<system><cpu>{gpus}</cpu></system>"), TooLarge, "1024 devices");
     let bridges = "<object type='Bridge'/>".repeat(4097);

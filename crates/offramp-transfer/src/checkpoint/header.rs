@@ -12,7 +12,7 @@ use super::{StoredTensor, bad};
 use crate::Error;
 
 /// The limit that the format sets.
-pub(super) const MOST_HEADER_BYTES: u64 = 100_000_000;
+pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
 
 pub(super) fn read(path: &Path) -> Result<Vec<(String, StoredTensor)>, Error> {
@@ -34,10 +34,10 @@ fn parse(path: &Path) -> Result<Vec<(String, StoredTensor)>, Box<dyn std::error:
         return Err("a Git LFS pointer, not the weights: run `git lfs pull`".into());
     }
     let header_bytes = u64::from_le_bytes(length);
-    if header_bytes > MOST_HEADER_BYTES {
+    if header_bytes > MAX_HEADER_BYTES {
         let claim =
             format!("damaged, or not a safetensors file: its header claims {header_bytes} bytes");
-        return Err(format!("{claim}, above the safetensors limit of {MOST_HEADER_BYTES}").into());
+        return Err(format!("{claim}, above the safetensors limit of {MAX_HEADER_BYTES}").into());
     }
     let data_start = LENGTH_BYTES + header_bytes;
     if data_start > file_bytes {

@@ -8,17 +8,14 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, ErrorKind, FileStore, IoMode};
-
-const SINGLE_FILE: &str = "model.safetensors";
-const INDEX_FILE: &str = "model.safetensors.index.json";
+use crate::{DiskStore, Error, ErrorKind, IoMode};
 
 /// A validated safetensors checkpoint: its tensors' places, and a read-only store over its files.
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
     tensors: BTreeMap<String, StoredTensor>,
-    store: FileStore,
+    store: DiskStore,
 }
 
 /// One tensor of a [`Checkpoint`].
@@ -38,23 +35,28 @@ pub struct StoredTensor {
 }
 
 impl Checkpoint {
+    /// The file that holds a checkpoint in one piece.
+    pub const SINGLE_FILE: &str = "model.safetensors";
+    /// The file that lists a checkpoint's shards.
+    pub const INDEX_FILE: &str = "model.safetensors.index.json";
+
     /// Opens one safetensors file, or a folder with `model.safetensors` or a shard index.
     ///
     /// Only the headers are read. A header or an index above 100 MB is refused.
     pub fn open(path: impl AsRef<Path>, mode: IoMode) -> Result<Self, Error> {
-        let path = path.as_ref();
+        let (path, single, index) = (path.as_ref(), Self::SINGLE_FILE, Self::INDEX_FILE);
         let files = if !path.is_dir() {
             vec![path.to_owned()]
-        } else if path.join(SINGLE_FILE).symlink_metadata().is_ok() {
-            vec![path.join(SINGLE_FILE)]
-        } else if path.join(INDEX_FILE).symlink_metadata().is_ok() {
-            Self::shard_names(path.join(INDEX_FILE))?.iter().map(|name| path.join(name)).collect()
+        } else if path.join(single).symlink_metadata().is_ok() {
+            vec![path.join(single)]
+        } else if path.join(index).symlink_metadata().is_ok() {
+            Self::shard_names(path.join(index))?.iter().map(|name| path.join(name)).collect()
         } else {
-            return Err(bad(path, format!("has neither {SINGLE_FILE} nor {INDEX_FILE}")));
+            return Err(bad(path, format!("has neither {single} nor {index}")));
         };
         let headers: Vec<_> =
             files.iter().map(|file| header::read(file)).collect::<Result<_, _>>()?;
-        let store = FileStore::read_only(&files, mode)?;
+        let store = DiskStore::read_only(&files, mode)?;
         let mut tensors = BTreeMap::<String, StoredTensor>::new();
         for (header, base) in headers.into_iter().zip(store.bases()) {
             for (name, mut tensor) in header {
@@ -86,12 +88,21 @@ impl Checkpoint {
         &self.tensors
     }
 
+    /// As [`DiskStore::intercepting`], for the reads of its tensors.
+    #[cfg(feature = "testing")]
+    pub fn intercepting(
+        self,
+        intercept: impl Fn(u64) -> std::io::Result<u64> + Send + Sync + 'static,
+    ) -> Self {
+        Self { store: self.store.intercepting(intercept), ..self }
+    }
+
     /// The store that each tensor's `store_range` refers to.
-    pub fn into_store(self) -> FileStore {
+    pub fn into_store(self) -> DiskStore {
         self.store
     }
 }
 
 fn bad(path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::BadCheckpoint, format!("{}: {cause}", path.display()))
+    Error::new(ErrorKind::InvalidData, format!("{}: {cause}", path.display()))
 }

@@ -7,11 +7,10 @@ mod threads;
 mod uring;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use queue::Queue;
 use request::Part;
-pub use store::FileStore;
+pub use store::DiskStore;
 
 use crate::{Engine, Error, Job};
 
@@ -28,7 +27,7 @@ pub enum IoMode {
     Buffered,
 }
 
-/// Copies between a [`FileStore`] and a [`HostStore`](crate::HostStore), in both directions.
+/// Copies between a [`DiskStore`] and a [`HostStore`](crate::HostStore), in both directions.
 ///
 /// With direct I/O the device reads and writes the host extent itself. Queued jobs that are
 /// neighbours in a file share one request, wherever they are in memory.
@@ -41,7 +40,7 @@ pub struct DiskEngine {
 
 impl DiskEngine {
     /// Starts an engine in the best mode that `store` and the kernel allow.
-    pub fn new(store: &FileStore) -> Result<Self, Error> {
+    pub fn new(store: &DiskStore) -> Result<Self, Error> {
         let queue = Arc::new(Queue::new()?);
         let mut engine = Self { queue, mode: store.mode, refusal: store.refusal.clone() };
         if engine.mode == IoMode::IoUring
@@ -61,8 +60,9 @@ impl DiskEngine {
     }
 
     /// How many requests the jobs so far were merged into.
+    #[cfg(feature = "testing")]
     pub fn requests(&self) -> u64 {
-        self.queue.requests.load(Relaxed)
+        self.queue.requests.load(std::sync::atomic::Ordering::Relaxed)
     }
 }
 

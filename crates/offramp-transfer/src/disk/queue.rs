@@ -12,8 +12,8 @@ use crate::Error;
 
 /// Enough to keep a drive busy while the next request is handed to it. More would only delay an
 /// urgent job, which cannot pass what the kernel already has.
-const MOST_BYTES_IN_FLIGHT: u64 = 3 << 20;
-pub(super) const MOST_REQUESTS_IN_FLIGHT: usize = 64;
+const MAX_BYTES_IN_FLIGHT: u64 = 3 << 20;
+pub(super) const MAX_REQUESTS_IN_FLIGHT: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Queue {
@@ -36,8 +36,8 @@ struct State {
 impl State {
     fn can_start(&self) -> bool {
         // Two requests always may, so that the drive has its next one however large they are.
-        let has_room = self.bytes_in_flight < MOST_BYTES_IN_FLIGHT || self.requests_in_flight < 2;
-        self.requests_in_flight < MOST_REQUESTS_IN_FLIGHT
+        let has_room = self.bytes_in_flight < MAX_BYTES_IN_FLIGHT || self.requests_in_flight < 2;
+        self.requests_in_flight < MAX_REQUESTS_IN_FLIGHT
             && self.parts.front().is_some_and(|part| has_room || part.job.is_urgent())
     }
 

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use rustix::fs::{self, Advice};
 
-use super::store::{FileStore, OpenFile};
+use super::store::{DiskStore, OpenFile};
 use crate::{ALIGNMENT, Error, ErrorKind, Extent, HostStore, Job};
 
 /// Larger requests gain nothing, and delay the first job in them.
-const MOST_MERGED_BYTES: u64 = 2 << 20;
+const MAX_MERGED_BYTES: u64 = 2 << 20;
 /// The kernel's `IOV_MAX`.
-const MOST_PARTS: usize = 1024;
+const MAX_PARTS: usize = 1024;
 /// How far down the queue to look for a neighbour.
 const SEARCH_DEPTH: usize = 32;
 
@@ -32,7 +32,7 @@ impl Part {
     pub(super) fn accept(job: Job) -> Option<Self> {
         let locate = |disk: &Extent, host: &Extent| {
             host.store::<HostStore>()?;
-            let file = disk.store::<FileStore>()?.file_at(disk.offset())?;
+            let file = disk.store::<DiskStore>()?.file_at(disk.offset())?;
             let start = disk.offset() - file.base;
             let range = start..start + disk.len_bytes();
             (range.end <= file.len.next_multiple_of(ALIGNMENT)).then(|| (file.clone(), range))
@@ -76,9 +76,9 @@ impl Request {
         let first = queue.pop_front()?;
         let (file, writes, mut range) = (first.file.clone(), first.writes, first.range.clone());
         let mut parts = VecDeque::from([first]);
-        while parts.len() < MOST_PARTS {
+        while parts.len() < MAX_PARTS {
             let (front, back) = (&parts[0], &parts[parts.len() - 1]);
-            let room = MOST_MERGED_BYTES.saturating_sub(range.end - range.start);
+            let room = MAX_MERGED_BYTES.saturating_sub(range.end - range.start);
             let joins = |part: &Part| {
                 part.range.end - part.range.start <= room
                     && (back.leads_into(part) || part.leads_into(front))

@@ -14,7 +14,7 @@ pub(super) type Interceptor = Arc<dyn Fn(u64) -> io::Result<u64> + Send + Sync>;
 
 /// Files as a store: existing ones read in place, or one nameless spill file.
 #[derive(Debug)]
-pub struct FileStore {
+pub struct DiskStore {
     files: Vec<Arc<OpenFile>>,
     capacity: u64,
     writable: bool,
@@ -32,7 +32,7 @@ pub(super) struct OpenFile {
     pub(super) interceptor: Option<Interceptor>,
 }
 
-impl FileStore {
+impl DiskStore {
     /// The files at `paths`, never written or copied, one after another in the store.
     ///
     /// Each starts at a multiple of [`ALIGNMENT`], and zeros follow it up to the next.
@@ -121,7 +121,7 @@ fn make_direct(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-impl Store for FileStore {
+impl Store for DiskStore {
     fn name(&self) -> &str {
         if self.writable { "spill" } else { "checkpoint" }
     }

@@ -9,7 +9,7 @@ use io_uring::{IoUring, opcode, squeue, types::Fd};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::queue::{MOST_REQUESTS_IN_FLIGHT, Queue};
+use super::queue::{MAX_REQUESTS_IN_FLIGHT, Queue};
 use super::request::Request;
 use super::threads;
 use crate::Error;
@@ -34,7 +34,7 @@ struct Driver<'a> {
 
 pub(super) fn start(queue: Arc<Queue>) -> Result<(), Error> {
     let refused = |cause| Error::io("io_uring refused", cause);
-    let ring = IoUring::new(2 * MOST_REQUESTS_IN_FLIGHT as u32).map_err(refused)?;
+    let ring = IoUring::new(2 * MAX_REQUESTS_IN_FLIGHT as u32).map_err(refused)?;
     // A sandbox may allow the set-up call and deny this one.
     ring.submit().map_err(refused)?;
     spawn("offramp-uring", move || {

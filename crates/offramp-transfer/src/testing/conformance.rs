@@ -16,7 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Panics unless `engine` copies between host memory and `space` as every back end must.
 ///
 /// The space must be empty and hold at least 4 MiB.
-pub fn check_store(space: &Space, engine: impl Engine) {
+pub fn check_store(space: impl Into<Space>, engine: impl Engine) {
+    let space = &space.into();
     let bench = Bench::new(space, &engine);
     for bytes in [1, 4095, 4096, 4097, (1 << 20) + 1] {
         bench.round_trip(&[bytes], bytes);
@@ -39,7 +40,8 @@ pub fn check_store(space: &Space, engine: impl Engine) {
 /// Panics unless `engine` reads `space` as every back end must.
 ///
 /// The store must be read-only and start with `contents`, at least 64 KiB of them.
-pub fn check_read_only_store(space: &Space, engine: impl Engine, contents: &[u8]) {
+pub fn check_read_only_store(space: impl Into<Space>, engine: impl Engine, contents: &[u8]) {
+    let space = &space.into();
     let bench = Bench::new(space, &engine);
     let (pages, mut rng) = (contents.len() as u64 / ALIGNMENT, Rng::with_seed(0));
     let windows: Vec<_> = (0..200)

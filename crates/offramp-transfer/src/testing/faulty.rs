@@ -13,7 +13,7 @@ use crate::{Engine, Error, ErrorKind, Job};
 #[non_exhaustive]
 pub struct Faults {
     /// Each job is held back for a random time up to this, which also reorders them.
-    pub most_delay: Duration,
+    pub max_delay: Duration,
     /// The share of jobs that end with only some of their bytes copied.
     pub short_share: f64,
     /// The share of jobs that end with an I/O error.
@@ -76,7 +76,7 @@ fn serve(
             if let Some(target) = job.host_bytes().1 {
                 target.fill(0xEE);
             }
-            held.push((now + faults.most_delay.mul_f64(rng.f64()), job));
+            held.push((now + faults.max_delay.mul_f64(rng.f64()), job));
         }
         let due = held.extract_if(.., |(due, _)| closed || !faults.stalled && *due <= now);
         inner.submit(due.filter_map(|(_, job)| spare_or_spoil(job, &faults, &mut rng)).collect());

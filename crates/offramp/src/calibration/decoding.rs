@@ -9,7 +9,7 @@ use offramp_candle::{Config, Context, Decoder, Weights, write_synthetic};
 use offramp_sched::Runtime;
 use offramp_transfer::{Checkpoint, HostStore, IoMode};
 
-use super::profile::MOST_SPREAD;
+use super::profile::MAX_SPREAD;
 use super::{Compute, Duplex, Streaming, median};
 use crate::{Error, ErrorKind, scratch, usable_memory_bytes};
 
@@ -19,7 +19,7 @@ const HEAD_SIZE: u64 = 64;
 const QUERIES_PER_KEY: u64 = 2;
 const VOCABULARY: u32 = 256;
 /// Each model is larger than most CPUs' caches, unless that would take too long to make.
-const MOST_MODEL_BYTES: f64 = (256 << 20) as f64;
+const MAX_MODEL_BYTES: f64 = (256 << 20) as f64;
 const GENERATED_BYTES_PER_SECOND: f64 = 150e6;
 /// Making a model may take one part in this many of the time.
 const MAKING_SHARE: f64 = 6.0;
@@ -103,7 +103,7 @@ pub(super) fn measure(
             .chain(&streaming)
             .map(Runner::spread)
             .fold(0.0, f64::max)
-            .min(MOST_SPREAD),
+            .min(MAX_SPREAD),
     };
     let (bytes_per_second, seconds_per_move) = separate(moving);
     Ok((compute, Streaming { bytes_per_second, seconds_per_move, compute_seconds_per_byte }))
@@ -125,7 +125,7 @@ fn make_models(folder: &Path, drive: Duplex, time: Duration) -> Result<[Model; 2
         .min(drive.outward.bytes_per_second / 2.0)
         .min(drive.inward.bytes_per_second / f64::from(2 * TOKENS_PER_TURN));
     let memory_bytes = usable_memory_bytes().map_or(f64::MAX, |bytes| bytes as f64 / 4.0);
-    let bytes = (rate * time.as_secs_f64() / MAKING_SHARE).min(MOST_MODEL_BYTES).min(memory_bytes);
+    let bytes = (rate * time.as_secs_f64() / MAKING_SHARE).min(MAX_MODEL_BYTES).min(memory_bytes);
     let make = |width: u64| {
         // Attention has three squares of weights, and the MLP eight.
         let layers = (bytes as u64 / (2 * 11 * width * width)).max(1);
@@ -175,7 +175,7 @@ impl Model {
             file.sync_data().map(|()| file)
         };
         let file = write().map_err(|cause| {
-            Error::new(ErrorKind::System, format!("cannot write in {}: {cause}", folder.display()))
+            Error::new(ErrorKind::Io, format!("cannot write in {}: {cause}", folder.display()))
         })?;
         Ok(Self { config, file, layers })
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offramp_cuda::{CudaEngine, Device, DeviceStore};
+use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_transfer::{HostStore, Space};
 
 use super::link::Route;
@@ -27,7 +27,7 @@ pub(super) fn measure_all(time: Duration) -> Result<Vec<Gpu>, Error> {
 
 fn measure(index: usize, time: Duration) -> Result<Gpu, Box<dyn std::error::Error>> {
     let device = Device::open(index)?;
-    let (host, gpu) = (HostStore::new(RING_BYTES)?, DeviceStore::new(&device, RING_BYTES)?);
+    let (host, gpu) = (HostStore::new(RING_BYTES)?, CudaStore::new(&device, RING_BYTES)?);
     let (engine, host, gpu) = (CudaEngine::new(&device)?, Space::new(host), Space::new(gpu));
     let rate = |from, to| {
         let route = Route { engine: &engine, from: (from, RING_BYTES), to: (to, RING_BYTES) };

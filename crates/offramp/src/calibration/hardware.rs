@@ -1,11 +1,12 @@
 //! Enough of a machine's identity to tell when a profile is another's.
 
-use std::fs;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use rustix::fs::{major, minor, stat, statfs, statvfs};
 use serde::{Deserialize, Serialize};
+
+use crate::kernel_file;
 
 const TMPFS: u32 = 0x0102_1994;
 /// The kernel keeps a little more or less for itself from boot to boot.
@@ -22,7 +23,7 @@ pub(super) struct Hardware {
 
 impl Hardware {
     pub(super) fn here() -> Self {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let read = |path| kernel_file::read(path).unwrap_or_default();
         let (cpus, memory) = (read("/proc/cpuinfo"), read("/proc/meminfo"));
         let model = MODEL_FIELDS.iter().find_map(|field| values(&cpus, field).next());
         let kib = values(&memory, "MemTotal").next().map(|size| size.trim_end_matches(" kB"));
@@ -57,7 +58,7 @@ pub(super) fn drive_of(path: &Path) -> Option<String> {
     if Path::new(&device).join("partition").exists() {
         device += "/..";
     }
-    let read = |name| Some(fs::read_to_string(format!("{device}/{name}")).ok()?.trim().to_owned());
+    let read = |name| Some(kernel_file::read(format!("{device}/{name}")).ok()?.trim().to_owned());
     Some(match read("size").and_then(|sectors| sectors.parse::<u64>().ok()) {
         Some(sectors) => {
             let model = read("device/model").unwrap_or("a drive".into());

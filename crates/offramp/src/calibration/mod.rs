@@ -21,16 +21,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use link::{BLOCK_BYTES, BLOCKS_IN_FLIGHT, Route};
-use offramp_transfer::{DiskEngine, Engine, FileStore, HostStore, IoMode, Space};
-#[cfg(feature = "candle")]
-pub(crate) use profile::read_text;
+use offramp_transfer::{DiskEngine, DiskStore, Engine, HostStore, IoMode, Space};
 pub use profile::{Compute, Drive, Duplex, Gpu, Profile, Rate, Streaming};
 
 use crate::{Error, ErrorKind, scratch};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(12);
 /// More than a drive's own cache.
-const MOST_FILE_BYTES: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 const BUFFER_BYTES: u64 = BLOCK_BYTES * BLOCKS_IN_FLIGHT as u64;
 
 /// Measures a drive, every GPU's link, and decoding on the current rayon pool.
@@ -56,7 +54,7 @@ impl Calibration {
     /// Measures. Whatever else runs meanwhile lowers the figures.
     pub fn run(&self) -> Result<Profile, Error> {
         let folder = self.folder.clone().or_else(scratch::disk_folder).ok_or_else(|| {
-            Error::new(ErrorKind::System, "no temporary folder is on a disk: name one to measure")
+            Error::new(ErrorKind::Io, "no temporary folder is on a disk: name one to measure")
         })?;
         let time = self.time.unwrap_or(DEFAULT_TIME);
         let mut profile = Profile::empty();
@@ -77,11 +75,11 @@ impl Calibration {
 }
 
 fn drive(folder: &Path, time: Duration) -> Result<Drive, Error> {
-    let file = FileStore::spill(folder, MOST_FILE_BYTES, IoMode::default())?;
+    let file = DiskStore::spill(folder, MAX_FILE_BYTES, IoMode::default())?;
     let free_bytes = rustix::fs::statvfs(folder)
         .map_or(u64::MAX, |system| system.f_bavail.saturating_mul(system.f_frsize));
     let file_bytes =
-        (free_bytes / 4 / BLOCK_BYTES * BLOCK_BYTES).clamp(BUFFER_BYTES, MOST_FILE_BYTES);
+        (free_bytes / 4 / BLOCK_BYTES * BLOCK_BYTES).clamp(BUFFER_BYTES, MAX_FILE_BYTES);
     let (engine, host, disk) = (DiskEngine::new(&file)?, noise()?, Space::new(file));
     let write = Route { engine: &engine, from: (&host, BUFFER_BYTES), to: (&disk, file_bytes) };
     let (outward, written_bytes) = write.measure(time / 2)?;

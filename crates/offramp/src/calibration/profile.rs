@@ -1,22 +1,22 @@
 //! The saved result of a calibration.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::fmt::Display;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use bytesize::ByteSize;
+use offramp_transfer::read_text;
 use serde::{Deserialize, Serialize};
 
 use super::hardware::{Hardware, drive_of};
 use crate::{Error, ErrorKind};
 
 const VERSION: u64 = 1;
-pub(super) const MOST_SPREAD: f64 = 0.5;
-const MOST_FILE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_SPREAD: f64 = 0.5;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// What a [`Calibration`](super::Calibration) measured, and on which hardware.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Profile {
     version: u64,
     hardware: Hardware,
@@ -27,6 +27,7 @@ pub struct Profile {
 
 /// One direction of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Rate {
     /// What 2 MiB transfers reach, four at a time.
     pub bytes_per_second: f64,
@@ -36,6 +37,7 @@ pub struct Rate {
 
 /// Both directions of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Duplex {
     /// Toward compute: from a drive to the host, or from the host to a GPU.
     pub inward: Rate,
@@ -101,6 +103,17 @@ struct Format {
     version: u64,
 }
 
+/// Private, so that no profile is read without its checks.
+#[derive(Deserialize)]
+#[serde(remote = "Profile")]
+struct Unchecked {
+    version: u64,
+    hardware: Hardware,
+    drives: Vec<Drive>,
+    gpus: Vec<Gpu>,
+    compute: Option<Compute>,
+}
+
 impl Profile {
     pub(super) fn empty() -> Self {
         let hardware = Hardware::here();
@@ -131,9 +144,9 @@ impl Profile {
     /// Reads a profile, and refuses one from other hardware.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let text = read_text(path, MOST_FILE_BYTES)?;
-        let profile =
-            Self::from_json(&text).map_err(|cause| bad(format!("{}: {cause}", path.display())))?;
+        let in_file = |cause: &dyn Display| bad(format!("{}: {cause}", path.display()));
+        let text = read_text(path, MAX_FILE_BYTES).map_err(|cause| in_file(&cause))?;
+        let profile = Self::from_json(&text).map_err(|cause| in_file(&cause))?;
         let here = Hardware::here();
         if !profile.hardware.is_like(&here) {
             let (path, there, here) =
@@ -150,7 +163,8 @@ impl Profile {
         if version != VERSION {
             return Err(bad(format!("its version is {version}, and only {VERSION} is supported")));
         }
-        let profile: Self = serde_json::from_str(text).map_err(bad)?;
+        let profile =
+            Unchecked::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(bad)?;
         if !profile.is_plausible() {
             return Err(bad("a rate or a time in it is out of range"));
         }
@@ -183,7 +197,7 @@ impl Profile {
             Ok(file.persist(&path).map(drop)?)
         };
         write().map_err(|cause: io::Error| {
-            Error::new(ErrorKind::System, format!("cannot save {}: {cause}", path.display()))
+            Error::new(ErrorKind::Io, format!("cannot save {}: {cause}", path.display()))
         })
     }
 
@@ -209,18 +223,14 @@ impl Profile {
     }
 
     /// The link of the drive that holds `path`, if it was measured.
-    pub fn disk(&self, path: &Path) -> Option<Duplex> {
+    pub(crate) fn disk(&self, path: &Path) -> Option<Duplex> {
         self.drive(path).map(|drive| drive.link)
     }
 
     /// The link of the first GPU that the driver calls `name`, if one was measured.
-    pub fn gpu(&self, name: &str) -> Option<Duplex> {
+    #[cfg(any(feature = "candle", feature = "cuda"))]
+    pub(crate) fn gpu(&self, name: &str) -> Option<Duplex> {
         self.gpus.iter().find(|gpu| gpu.name == name).map(|gpu| gpu.link)
-    }
-
-    /// The rate at which the CPU decodes resident weights.
-    pub fn compute_bytes_per_second(&self) -> Option<f64> {
-        self.compute.map(|compute| compute.bytes_per_second)
     }
 
     fn is_plausible(&self) -> bool {
@@ -244,20 +254,10 @@ impl Profile {
         }
         rates.iter().all(|rate| (1e3..1e18).contains(rate))
             && times.iter().all(|time| (0.0..60.0).contains(time))
-            && self.compute.is_none_or(|cpu| (0.0..=MOST_SPREAD).contains(&cpu.spread))
+            && self.compute.is_none_or(|cpu| (0.0..=MAX_SPREAD).contains(&cpu.spread))
     }
 }
 
-fn bad(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Input, message)
-}
-
-/// Reads a text file, and refuses a longer one than `most_bytes` without reading it all.
-pub(crate) fn read_text(path: &Path, most_bytes: u64) -> Result<String, Error> {
-    let (mut text, name) = (String::new(), path.display());
-    match File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_string(&mut text)) {
-        Ok(bytes) if bytes as u64 <= most_bytes => Ok(text),
-        Ok(_) => Err(bad(format!("{name} is larger than the limit of {}", ByteSize(most_bytes)))),
-        Err(cause) => Err(bad(format!("{name}: {cause}"))),
-    }
+fn bad(message: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidData, message)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
-use offramp_transfer::{ALIGNMENT, DiskEngine, Engine, FileStore, IoMode};
+use offramp_transfer::{ALIGNMENT, DiskEngine, DiskStore, Engine, IoMode};
 
 use super::{Finding, Status};
 use crate::placement::mounts;
@@ -17,7 +17,7 @@ pub(super) fn examine(folder: Option<&Path>) -> Vec<Finding> {
         let message = "$TMPDIR, /var/tmp and the current folder are all on tmpfs or read-only, so nothing can spill";
         return vec![Status::Error.of("spill", message, MOVE_IT)];
     };
-    let engine = FileStore::spill(&folder, ALIGNMENT, IoMode::IoUring)
+    let engine = DiskStore::spill(&folder, ALIGNMENT, IoMode::IoUring)
         .and_then(|store| DiskEngine::new(&store));
     match engine {
         Ok(engine) => vec![spill(&folder, &engine), io_uring(&engine)],
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn an_engine_that_fell_back_is_reported() {
         let folder = scratch::disk_folder().unwrap();
-        let engine = |mode| DiskEngine::new(&FileStore::spill(&folder, 0, mode).unwrap()).unwrap();
+        let engine = |mode| DiskEngine::new(&DiskStore::spill(&folder, 0, mode).unwrap()).unwrap();
         assert!(io_uring(&engine(IoMode::Threads)).remedy.unwrap().contains("seccomp"));
         let buffered = engine(IoMode::Buffered);
         assert_eq!(io_uring(&buffered).status, Status::Unknown);

@@ -1,6 +1,5 @@
 //! The limits on host memory, from `proc/` and `sys/` under a root.
 
-use std::fs;
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -8,6 +7,7 @@ use offramp_topo::Topology;
 
 use super::{Finding, Status};
 use crate::free_memory::free_memory;
+use crate::kernel_file;
 
 const CAP_IPC_LOCK: u32 = 14;
 
@@ -17,7 +17,7 @@ pub(super) fn examine(topology: &Topology, root: &Path) -> [Finding; 3] {
 
 /// The first word after `key`, at the start of a line.
 fn word_after(root: &Path, file: &str, key: &str) -> Option<String> {
-    let text = fs::read_to_string(root.join(file)).ok()?;
+    let text = kernel_file::read(root.join(file)).ok()?;
     text.lines()
         .find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
         .map(str::to_owned)
@@ -35,7 +35,7 @@ fn memlock(topology: &Topology, root: &Path) -> Finding {
     let capabilities = word_after(root, "proc/self/status", "CapEff:")
         .and_then(|bits| u64::from_str_radix(&bits, 16).ok());
     // A capability counts only in the first user namespace, which maps every id.
-    let is_host = fs::read_to_string(root.join("proc/self/uid_map"))
+    let is_host = kernel_file::read(root.join("proc/self/uid_map"))
         .map_or(true, |map| map.contains("4294967295"));
     let exempt = is_host && capabilities.is_some_and(|bits| bits >> CAP_IPC_LOCK & 1 == 1);
     let free = free_memory(root).map_or(u64::MAX, |free| free.bytes);
@@ -73,7 +73,7 @@ fn huge_pages(root: &Path) -> Finding {
             remedy,
         )
     };
-    match fs::read_to_string(root.join(SETTING)) {
+    match kernel_file::read(root.join(SETTING)) {
         Ok(modes) if modes.contains("[never]") => {
             off("transparent huge pages are off", &format!("as root, `echo madvise > /{SETTING}`"))
         }

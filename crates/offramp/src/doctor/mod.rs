@@ -59,9 +59,9 @@ pub fn examine(spill_folder: Option<&Path>) -> Vec<Finding> {
     findings
 }
 
-/// Examines what [`Topology::load`] reads: the devices, and for a folder the limits in its `proc/` and `sys/`.
+/// Examines what [`Topology::open`] reads: the devices, and for a folder the limits in its `proc/` and `sys/`.
 pub fn examine_description(path: impl AsRef<Path>) -> Result<Vec<Finding>, Error> {
-    let topology = Topology::load(&path)?;
+    let topology = Topology::open(&path)?;
     let mut findings = devices::examine(&topology);
     if path.as_ref().is_dir() {
         findings.extend(memory::examine(&topology, path.as_ref()));

@@ -7,7 +7,7 @@ use super::{Forecast, Question};
 use crate::{Budget, Error, ErrorKind};
 
 /// A smaller gain is lost in the error band.
-const LEAST_GAIN: f64 = 1.05;
+const MIN_GAIN: f64 = 1.05;
 /// The budgets of a curve, in percent of the weights.
 const CURVE_PERCENTS: [f64; 11] =
     [5.0, 10.0, 25.0, 40.0, 55.0, 70.0, 85.0, 92.0, 96.0, 99.0, 100.0];
@@ -60,7 +60,7 @@ impl Question<'_> {
             // Yet more host memory has to beat the smaller step.
             let is_larger = changed.setup.host_memory_bytes > host_bytes;
             if tokens_per_second
-                >= LEAST_GAIN * if is_larger { to_beat } else { now.tokens_per_second }
+                >= MIN_GAIN * if is_larger { to_beat } else { now.tokens_per_second }
             {
                 found.push(Improvement { change, tokens_per_second });
                 if is_larger {
@@ -91,7 +91,7 @@ impl Question<'_> {
 
     fn answer_if_it_fits(&self) -> Result<Option<Forecast>, Error> {
         match self.answer() {
-            Err(error) if error.kind() == ErrorKind::Budget => Ok(None),
+            Err(error) if error.kind() == ErrorKind::BudgetTooSmall => Ok(None),
             outcome => outcome.map(Some),
         }
     }

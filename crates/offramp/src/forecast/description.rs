@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use offramp_catalog::{Basis, Catalog, Device, Link, LinkKind, Match, Workload};
 
 use super::setup::{MEASURED_ERROR, Priced, Setup, Speed};
-use super::shape::MOST_BYTES;
+use super::shape::MAX_BYTES;
 use super::topology::FoundGpu;
 use crate::calibration::{Duplex, Profile, Rate, Streaming};
 use crate::{Error, ErrorKind};
@@ -110,7 +110,7 @@ impl Description {
         let host_memory_bytes = self
             .host_memory_bytes
             .ok_or_else(|| bad("the size of host memory is not known: give it"))?;
-        if host_memory_bytes.max(self.gpu_memory_bytes.unwrap_or(0)) > MOST_BYTES {
+        if host_memory_bytes.max(self.gpu_memory_bytes.unwrap_or(0)) > MAX_BYTES {
             return Err(bad("a memory's size overflows: the limit is 1 PiB"));
         }
         let (compute, speed) = self.compute(catalog, &mut notes)?;
@@ -186,7 +186,7 @@ impl Description {
                 }
             };
         }
-        let listed = device.memory_bytes.as_ref().map(|bytes| (bytes.value as u64).min(MOST_BYTES));
+        let listed = device.memory_bytes.as_ref().map(|bytes| (bytes.value as u64).min(MAX_BYTES));
         let unknown =
             || bad(format!("the size of the memory of {} is not known: give it", device.name));
         self.gpu_memory_bytes.or(listed).ok_or_else(unknown).map(Some)
@@ -260,7 +260,7 @@ fn price<'a>(
             return Err(bad(format!("{text:?} may be in bits: give bytes, as in {example}")));
         }
         let rate = size.trim().parse().ok().map(|ByteSize(bytes)| bytes);
-        let rate = rate.filter(|rate| (1000..=MOST_BYTES).contains(rate));
+        let rate = rate.filter(|rate| (1000..=MAX_BYTES).contains(rate));
         let rate = rate.ok_or_else(|| bad(format!("{text:?} is not {example}")))? as f64;
         let priced = Priced::new("as given", rate, Basis::Specified);
         return Ok((priced, duplex(rate, rate, USUAL_LATENCY_SECONDS)));
@@ -300,5 +300,5 @@ impl Priced {
 }
 
 fn bad(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Input, message)
+    Error::new(ErrorKind::InvalidRequest, message)
 }

@@ -33,7 +33,7 @@ pub use setup::{Priced, Setup};
 pub use shape::Shape;
 use workload::Workload;
 
-use crate::{Budget, Error, ErrorKind};
+use crate::{Budget, Error};
 
 const DEFAULT_CONTEXT_TOKENS: u64 = 2048;
 /// Up to this batch, reading a weight is taken to outlast multiplying by it on any hardware.
@@ -153,11 +153,9 @@ impl<'a> Question<'a> {
     pub fn answer(&self) -> Result<Forecast, Error> {
         let work = Workload::new(self)?;
         let (trace, machine) = (&work.trace, &work.machine);
-        let plan = CyclicPlanner::default().plan(trace, machine).map_err(unplannable)?;
-        let timing = simulate(&plan, trace, machine).map_err(unplannable)?;
-        let peaks = offramp_plan::timeline(&plan, trace, machine, 2)
-            .map_err(unplannable)?
-            .peak_bytes(trace, machine);
+        let plan = CyclicPlanner::default().plan(trace, machine)?;
+        let timing = simulate(&plan, trace, machine)?;
+        let peaks = offramp_plan::timeline(&plan, trace, machine, 2)?.peak_bytes(trace, machine);
 
         // Link `i` feeds tier `i`.
         let links = (0..timing.link_bytes.len()).map(|link| LinkUse {
@@ -236,9 +234,4 @@ impl<'a> Question<'a> {
         }
         notes
     }
-}
-
-fn unplannable(cause: offramp_plan::Error) -> Error {
-    let too_small = cause.kind() == offramp_plan::ErrorKind::TooSmall;
-    Error::new(if too_small { ErrorKind::Budget } else { ErrorKind::Input }, cause)
 }

@@ -11,7 +11,7 @@ pub(super) const MEASURED_ERROR: f64 = 0.15;
 const RATED_LINK_ERROR: f64 = 0.25;
 /// What a tier leaves for the system, the driver and activations: this share, and at least this much.
 const RESERVED_SHARE: u64 = 16;
-const LEAST_RESERVED_BYTES: u64 = 512 << 20;
+const MIN_RESERVED_BYTES: u64 = 512 << 20;
 const DRIVE_BYTES: u64 = 1 << 50;
 
 /// A [`Description`](super::Description) with every figure looked up.
@@ -97,8 +97,7 @@ impl Setup {
 
     /// The part of each that tensors may have.
     pub(super) fn rooms(&self) -> Vec<u64> {
-        let reserve =
-            |bytes: u64| (bytes / RESERVED_SHARE).max(LEAST_RESERVED_BYTES.min(bytes / 4));
+        let reserve = |bytes: u64| (bytes / RESERVED_SHARE).max(MIN_RESERVED_BYTES.min(bytes / 4));
         self.tier_bytes().into_iter().map(|bytes| bytes - reserve(bytes)).collect()
     }
 

@@ -8,16 +8,16 @@ use offramp_candle::Footprint;
 use offramp_plan::{Access, Link, Machine, Tensor, Trace};
 
 use super::Question;
-use super::shape::{MOST_BYTES, Role};
+use super::shape::{MAX_BYTES, Role};
 use crate::{Budget, Error, ErrorKind};
 
 /// Blocks grow beyond the runtime's if there would be more than this many.
-const MOST_BLOCKS: u64 = 16_000;
+const MAX_BLOCKS: u64 = 16_000;
 /// The blocks that a tier needs room for beside what it keeps.
 const POOL_BLOCKS: u64 = 4;
 /// What a queued transfer costs beyond its bytes. Its latency overlaps its neighbours', but with no
 /// cost at all the planner would stream small tensors, which the runtime's does not.
-const LEAST_SECONDS_PER_MOVE: f64 = 1e-6;
+const MIN_SECONDS_PER_MOVE: f64 = 1e-6;
 
 pub(super) struct Workload {
     pub(super) trace: Trace,
@@ -82,7 +82,7 @@ impl Workload {
                     (ByteSize(bytes), ByteSize(whole_tier), setup.tier_names()[0]);
                 let message =
                     format!("a budget of {bytes} does not fit: the {name} has {has} for weights");
-                return Err(Error::new(ErrorKind::Budget, message));
+                return Err(Error::new(ErrorKind::BudgetTooSmall, message));
             }
             rooms[0] = bytes;
         }
@@ -96,14 +96,14 @@ impl Workload {
             } += bytes;
         }
         let block_bytes = Footprint::block_bytes(shape.weight_bytes(), rooms[0])
-            .max(all.total().div_ceil(MOST_BLOCKS));
+            .max(all.total().div_ceil(MAX_BLOCKS));
         let least = (POOL_BLOCKS * block_bytes).min(all.total());
         if let Some(tier) = rooms.iter().position(|&room| room < least) {
             let (name, room) = (setup.tier_names()[tier], rooms[tier]);
             let message = format!(
                 "{room} bytes of {name} memory is too little to forecast this model: the least is {least} bytes"
             );
-            return Err(Error::new(ErrorKind::Budget, message));
+            return Err(Error::new(ErrorKind::BudgetTooSmall, message));
         }
         let shares = all.share_out(&rooms, least);
 
@@ -127,7 +127,7 @@ impl Workload {
             let rate =
                 setup.streaming.map_or(link.inward.bytes_per_second, |on| on.bytes_per_second);
             let cost =
-                setup.streaming.map_or(0.0, |on| on.seconds_per_move).max(LEAST_SECONDS_PER_MOVE);
+                setup.streaming.map_or(0.0, |on| on.seconds_per_move).max(MIN_SECONDS_PER_MOVE);
             work.machine.add_link(Link::new(near + 1, near, rate, cost));
         }
         Ok(work)
@@ -217,14 +217,14 @@ impl Question<'_> {
 
     /// The KV cache of one layer, for the whole batch.
     fn kv_layer_bytes(&self) -> Result<u64, Error> {
-        let refuse = |message| Err(Error::new(ErrorKind::Input, message));
+        let refuse = |message| Err(Error::new(ErrorKind::InvalidRequest, message));
         if self.batch == 0 || self.kv_bits == 0 {
             return refuse("the batch and the KV cache's bits must be at least 1");
         }
         let tokens = self.context_tokens.min(self.shape.window.unwrap_or(u64::MAX));
         let factors = [tokens, self.batch, self.shape.kv_values, self.kv_bits.into()];
         let bytes = factors.into_iter().fold(1, u64::saturating_mul).div_ceil(8);
-        if bytes > MOST_BYTES / u64::from(self.shape.layers()) {
+        if bytes > MAX_BYTES / u64::from(self.shape.layers()) {
             return refuse("the KV cache's size overflows: the limit is 1 PiB");
         }
         Ok(bytes)

@@ -1,14 +1,4 @@
 //! Which NUMA node, NIC and drive a runtime uses.
-//!
-//! ```
-//! use offramp::placement::{Pick, Request};
-//!
-//! let placement = Request::default().numa_node(Pick::Auto).choose()?;
-//! let pool = placement.pool().build()?;
-//! let worker = placement.on_node(|| std::thread::spawn(move || pool.allocate(4096).is_ok()));
-//! assert!(worker.join().unwrap());
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 
 mod affinity;
 pub(crate) mod mounts;
@@ -22,7 +12,7 @@ use std::str::FromStr;
 
 use offramp_topo::{Choice, Discovery, IdSet, Part, Topology};
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// One choice: left to the machine, not made, or given. It parses from `auto`, `none` or a value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,16 +28,25 @@ pub enum Pick<T> {
 
 /// What a [`Placement`] is for, and what the caller has decided.
 #[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Request {
-    gpu: Option<String>,
-    host_bytes: u64,
-    numa_node: Pick<u32>,
-    nic: Pick<String>,
-    spill_folder: Option<PathBuf>,
+pub(crate) struct Request {
+    /// By PCI address or UUID. Without one the CPUs compute.
+    pub(crate) gpu: Option<String>,
+    /// Binding is strict, so this much has to fit in the node.
+    pub(crate) host_bytes: u64,
+    pub(crate) numa_node: Pick<u32>,
+    pub(crate) nic: Pick<String>,
+    pub(crate) spill_folder: Option<PathBuf>,
 }
 
-/// The choices, each with its reason. `None` leaves one to the kernel.
+/// Where a runtime has put things, and why. `None` leaves a choice to the kernel.
+///
+/// ```
+/// let runtime = offramp::Runtime::builder().budget("1MiB".parse()?).build()?;
+/// let pool = runtime.placement().pool().build()?;
+/// let worker = runtime.placement().on_node(|| std::thread::spawn(move || pool.allocate(4096).is_ok()));
+/// assert!(worker.join().unwrap());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
     numa_node: Option<Choice<u32>>,
@@ -58,36 +57,8 @@ pub struct Placement {
 }
 
 impl Request {
-    /// Sets the GPU that computes, by PCI address or UUID. Without one it is the CPUs.
-    pub fn gpu(self, gpu: impl Into<String>) -> Self {
-        Self { gpu: Some(gpu.into()), ..self }
-    }
-
-    /// Sets how much host memory will be mapped. Binding is strict, so it has to fit in the node.
-    pub fn host_bytes(self, host_bytes: u64) -> Self {
-        Self { host_bytes, ..self }
-    }
-
-    /// Sets the NUMA node for pools and I/O threads. The default is the GPU's. For the CPUs it is
-    /// the node that the process is confined to, if there is one.
-    pub fn numa_node(self, numa_node: Pick<u32>) -> Self {
-        Self { numa_node, ..self }
-    }
-
-    /// Sets the NIC for RDMA, by verbs device or PCI address. The default is the nearest one.
-    pub fn nic(self, nic: Pick<String>) -> Self {
-        Self { nic, ..self }
-    }
-
-    /// Sets where written tensors spill. The default is the first of `$TMPDIR`, `/var/tmp` and the
-    /// current folder that is writable and on a disk. With `$TMPDIR` unset, a GPU's own drive comes
-    /// first if it is nearer, is mounted writable and has as much room.
-    pub fn spill_folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { spill_folder: Some(folder.into()), ..self }
-    }
-
     /// Chooses on this machine. It fails only if a given node or NIC cannot be used.
-    pub fn choose(&self) -> Result<Placement, Error> {
+    pub(crate) fn choose(&self) -> Result<Placement, Error> {
         self.choose_on(&Discovery::live().run()?, Path::new("/"))
     }
 
@@ -117,7 +88,7 @@ impl Placement {
     }
 
     /// Why memory is not on the compute device's node, on a machine where that matters.
-    pub fn warning(&self) -> Option<&str> {
+    pub(crate) fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }
 
@@ -130,7 +101,8 @@ impl Placement {
     ///
     /// The nearest NIC is taken only if it is on the server's subnet, since it may have no route to
     /// any other. A given NIC is always taken, and fails if it has no address of the server's family.
-    pub fn source_for(&self, server: IpAddr) -> Result<Option<Choice<IpAddr>>, Error> {
+    #[cfg_attr(not(feature = "rdma"), allow(dead_code))]
+    pub(crate) fn source_for(&self, server: IpAddr) -> Result<Option<Choice<IpAddr>>, Error> {
         self.nic.as_ref().map_or(Ok(None), |nic| nic.source_for(server))
     }
 
@@ -156,12 +128,6 @@ impl<T: FromStr> FromStr for Pick<T> {
             "none" => Ok(Self::Off),
             _ => text.trim().parse().map(Self::Given),
         }
-    }
-}
-
-impl From<offramp_topo::Error> for Error {
-    fn from(cause: offramp_topo::Error) -> Self {
-        Self::new(ErrorKind::Input, cause)
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) fn choose(
                     "there is no RDMA adapter {name:?}: this machine has [{}]",
                     names.join(", ")
                 );
-                Err(Error::new(ErrorKind::Input, message))
+                Err(Error::new(ErrorKind::InvalidRequest, message))
             }
         },
     }

@@ -1,11 +1,10 @@
-use std::fs;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use offramp_topo::{Choice, IdSet, Part, Topology};
 
 use super::{ASKED_FOR, Pick, Request};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, kernel_file};
 
 /// The node, or else perhaps a warning.
 pub(super) fn choose(
@@ -26,7 +25,7 @@ pub(super) fn choose(
         (&Pick::Given(id), _) => {
             check_usable(topology, id)?;
             return match shortage(id) {
-                Some(shortage) => Err(Error::new(ErrorKind::Budget, shortage)),
+                Some(shortage) => Err(Error::new(ErrorKind::NoSpace, shortage)),
                 None => Ok((Some(Choice::new(id, ASKED_FOR)), None)),
             };
         }
@@ -74,13 +73,13 @@ fn check_usable(topology: &Topology, id: u32) -> Result<(), Error> {
     let usable: IdSet = nodes.map(|node| node.id).filter(|&id| allowed(id)).collect();
     let message =
         format_args!("this process cannot use the memory of NUMA node {id}: it can use [{usable}]");
-    if usable.contains(id) { Ok(()) } else { Err(Error::new(ErrorKind::Input, message)) }
+    if usable.contains(id) { Ok(()) } else { Err(Error::new(ErrorKind::InvalidRequest, message)) }
 }
 
 /// Page cache counts as used, but the kernel gives it up on demand.
 fn free_bytes(root: &Path, id: u32) -> Option<u64> {
     let text =
-        fs::read_to_string(root.join(format!("sys/devices/system/node/node{id}/meminfo"))).ok()?;
+        kernel_file::read(root.join(format!("sys/devices/system/node/node{id}/meminfo"))).ok()?;
     let kib =
         |key| text.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse::<u64>().ok();
     let cache = ["Active(file):", "Inactive(file):"].into_iter().filter_map(kib);

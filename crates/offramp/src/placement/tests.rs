@@ -4,6 +4,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::ErrorKind;
 
 const GPU_ON_NODE_1: &str = "0000:81:00.0";
 
@@ -44,7 +45,7 @@ fn node(request: Request, topology: &Topology) -> Option<u32> {
 }
 
 fn on_gpu() -> Request {
-    Request::default().gpu(GPU_ON_NODE_1)
+    Request { gpu: Some(GPU_ON_NODE_1.into()), ..Request::default() }
 }
 
 #[test]
@@ -54,9 +55,12 @@ fn memory_follows_the_gpu_unless_told_otherwise() {
     assert_eq!(placement.numa_node(), Some(&Choice::new(1, "GPU1 is attached to it")));
     assert_eq!(placement.cpus.unwrap().to_string(), "8-15");
     for (text, wanted) in [("auto", Some(1)), ("0", Some(0)), ("None", None)] {
-        assert_eq!(node(on_gpu().numa_node(text.parse().unwrap()), &topology), wanted);
+        assert_eq!(
+            node(Request { numa_node: text.parse().unwrap(), ..on_gpu() }, &topology),
+            wanted
+        );
     }
-    let refusal = choose(on_gpu().numa_node(Pick::Given(4)), &topology).unwrap_err();
+    let refusal = choose(Request { numa_node: Pick::Given(4), ..on_gpu() }, &topology).unwrap_err();
     assert!(refusal.to_string().ends_with("node 4: it can use [0-1]"));
 }
 
@@ -72,25 +76,25 @@ fn cpus_have_a_node_only_if_they_are_confined_to_one() {
 #[test]
 fn an_unknown_or_full_node_gives_a_warning_and_a_working_pool() {
     let topology = machine(|_| {});
-    assert_eq!(node(on_gpu().host_bytes(1 << 20), &topology), Some(1));
-    let full = on_gpu().host_bytes(2 << 20);
-    for (request, cause) in
-        [(full.clone(), "has 1.0 MiB free"), (on_gpu().gpu("0001:00:00.0"), "no known NUMA node")]
-    {
+    assert_eq!(node(Request { host_bytes: 1 << 20, ..on_gpu() }, &topology), Some(1));
+    let full = Request { host_bytes: 2 << 20, ..on_gpu() };
+    let unplaced = Request { gpu: Some("0001:00:00.0".into()), ..on_gpu() };
+    for (request, cause) in [(full.clone(), "has 1.0 MiB free"), (unplaced, "no known NUMA node")] {
         let placement = choose(request, &topology).unwrap();
         assert!(placement.numa_node().is_none() && placement.warning().unwrap().contains(cause));
         placement.pool().build().unwrap().allocate(4096).unwrap();
     }
     assert_eq!(
-        choose(full.numa_node(Pick::Given(1)), &topology).unwrap_err().kind(),
-        ErrorKind::Budget
+        choose(Request { numa_node: Pick::Given(1), ..full }, &topology).unwrap_err().kind(),
+        ErrorKind::NoSpace
     );
 }
 
 #[test]
 fn rdma_leaves_by_the_nearest_nic_that_is_on_the_servers_subnet() {
     let source = |nic: &str, server: &str| {
-        let placement = choose(on_gpu().nic(nic.parse().unwrap()), &machine(|_| {}))?;
+        let placement =
+            choose(Request { nic: nic.parse().unwrap(), ..on_gpu() }, &machine(|_| {}))?;
         placement
             .source_for(server.parse().unwrap())
             .map(|own| own.map(|own| own.value.to_string()))
@@ -118,7 +122,8 @@ fn tensors_spill_to_the_gpus_own_drive_if_that_is_nearer() {
     let topology = machine(|_| {});
     let nearer = |gpu| spill::nearer_than(Some(&usual), &topology, Part::Gpu(gpu), &root);
     assert_eq!((nearer(0), nearer(1).unwrap().value), (None, near));
-    let given = choose(on_gpu().spill_folder(&usual), &topology).unwrap();
+    let given =
+        choose(Request { spill_folder: Some(usual.clone()), ..on_gpu() }, &topology).unwrap();
     assert_eq!(given.spill_folder().unwrap().value, usual);
 }
 

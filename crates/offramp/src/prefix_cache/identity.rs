@@ -8,10 +8,10 @@ use offramp_transfer::{Checkpoint, IoMode};
 
 use crate::{Error, ErrorKind, Model};
 
-/// All that keys and values depend on: the weights, the configuration and our own arithmetic.
+/// A model's weights, as their files' digests in the order of the files' names.
 #[derive(Debug)]
 pub(super) struct Identity {
-    pub(super) name: String,
+    pub(super) name: Vec<u8>,
     path: PathBuf,
     digests: Vec<FileDigest>,
 }
@@ -32,8 +32,7 @@ impl Identity {
         {
             return Err(changed(path));
         }
-        let keys: Vec<_> = digests.iter().map(FileDigest::key).collect();
-        let name = format!("offramp {} {:?} {keys:?}", env!("CARGO_PKG_VERSION"), model.config());
+        let name = digests.iter().flat_map(|digest| digest.key().0).collect();
         Ok((Self { name, path: path.into(), digests }, loaded))
     }
 
@@ -59,5 +58,5 @@ fn notes_folder() -> Option<PathBuf> {
 
 fn changed(path: &Path) -> Error {
     let message = format!("{} changed while it was in use: load the model again", path.display());
-    Error::new(ErrorKind::Model, message)
+    Error::new(ErrorKind::InvalidData, message)
 }

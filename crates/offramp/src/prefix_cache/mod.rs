@@ -7,7 +7,7 @@ use offramp_candle::{Context, Decoder};
 use offramp_kv::{Builder, KvCache, Namespace};
 use offramp_transfer::{HostStore, aligned_window};
 
-use crate::{Error, ErrorKind, Model, Runtime};
+use crate::{Error, Model, Runtime};
 
 const BLOCK_TOKENS: usize = 16;
 
@@ -103,7 +103,7 @@ impl PrefixCache {
             for block in batch.blocks() {
                 // The last token is always run, for its logits.
                 let tokens = BLOCK_TOKENS.min(prompt.len() - 1 - context.tokens());
-                decoder.import(&mut context, &batch.bytes(block)[..tokens * token_bytes])?;
+                decoder.import_kv(&mut context, &batch.bytes(block)[..tokens * token_bytes])?;
             }
             Ok(())
         })?;
@@ -113,7 +113,7 @@ impl PrefixCache {
         sequence.insert(|batch| {
             for block in batch.blocks() {
                 let tokens = block * BLOCK_TOKENS..(block + 1) * BLOCK_TOKENS;
-                decoder.export(&context, tokens, batch.bytes_mut(block))?;
+                decoder.export_kv(&context, tokens, batch.bytes_mut(block))?;
             }
             Ok(())
         })?;
@@ -128,17 +128,5 @@ impl PrefixCache {
     /// The cache itself, for its statistics and to flush it.
     pub fn blocks(&self) -> &KvCache {
         &self.cache
-    }
-}
-
-impl From<offramp_kv::Error> for Error {
-    fn from(cause: offramp_kv::Error) -> Self {
-        use offramp_kv::ErrorKind::{BadTrace, BudgetTooSmall, InvalidSetting};
-        match (cause.kind(), std::error::Error::source(&cause)) {
-            (_, Some(in_the_decoder)) => Self::new(ErrorKind::Model, in_the_decoder),
-            (BudgetTooSmall, _) => Self::new(ErrorKind::Budget, cause),
-            (BadTrace | InvalidSetting, _) => Self::new(ErrorKind::Input, cause),
-            _ => Self::new(ErrorKind::System, cause),
-        }
     }
 }

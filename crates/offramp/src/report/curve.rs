@@ -19,7 +19,7 @@ pub fn speed_against_budget(trace: &Trace, machine: &Machine) -> Vec<(u64, f64)>
         machine.set_tier_bytes(0, bytes);
         let planner = CyclicPlanner::default();
         let planner =
-            if bytes == first.bytes { planner } else { planner.most_attempts(QUICK_ATTEMPTS) };
+            if bytes == first.bytes { planner } else { planner.max_attempts(QUICK_ATTEMPTS) };
         let plan = planner.plan(trace, &machine).ok()?;
         // A plan for a smaller budget runs in a larger one too.
         fastest = f64::max(fastest, 1.0 / simulate(&plan, trace, &machine).ok()?.pass_seconds);

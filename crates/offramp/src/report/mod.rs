@@ -68,7 +68,7 @@ impl<'a> Report<'a> {
             && timeline.stays.iter().all(|stay| stay.tensor < tensors && stay.tier < tiers);
         if !belongs {
             return Err(Error::new(
-                ErrorKind::Input,
+                ErrorKind::InvalidRequest,
                 "the timeline is of another trace or machine",
             ));
         }

@@ -11,7 +11,7 @@ use super::{bad, read};
 use crate::Error;
 
 /// A template is a program from a download, so its running time is bounded.
-const MOST_INSTRUCTIONS: u64 = 1_000_000;
+const MAX_INSTRUCTIONS: u64 = 1_000_000;
 
 pub(super) fn render(folder: &Path, message: &str) -> Result<String, Error> {
     let (settings_path, own_file) =
@@ -57,7 +57,7 @@ fn run(template: &str, context: Value) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.set_fuel(Some(MOST_INSTRUCTIONS));
+    environment.set_fuel(Some(MAX_INSTRUCTIONS));
     environment.add_function("raise_exception", |reason: String| {
         Err::<String, _>(minijinja::Error::new(ErrorKind::InvalidOperation, reason))
     });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hf_hub::Cache;
-use offramp_transfer::Checkpoint;
+use offramp_transfer::{Checkpoint, read_text};
 use rustix::fs::{AtFlags, CWD, Mode, fchmod, linkat};
 use serde::Deserialize;
 use ureq::config::RedirectAuthHeaders;
@@ -19,10 +19,12 @@ use ureq::{Agent, Body};
 use crate::{Error, ErrorKind, scratch};
 
 const CONFIG: &str = "config.json";
-const SINGLE_FILE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+const SINGLE_FILE: &str = Checkpoint::SINGLE_FILE;
+const INDEX: &str = Checkpoint::INDEX_FILE;
 const OPTIONAL: [&str; 4] =
     ["generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+const MAX_LISTING_BYTES: u64 = 10 << 20;
+const MAX_TOKEN_BYTES: u64 = 4096;
 const PATIENCE: Duration = Duration::from_secs(300);
 
 type Failure = Box<dyn std::error::Error>;
@@ -109,7 +111,9 @@ impl Hub {
         Ok(Self {
             agent: agent.build().into(),
             endpoint: setting("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
-            token: setting("HF_TOKEN").or_else(|| home.token()),
+            token: setting("HF_TOKEN").or_else(|| {
+                Some(read_text(&home.token_path(), MAX_TOKEN_BYTES).ok()?.trim().into())
+            }),
             cache: setting("HF_HUB_CACHE").map_or(home, |folder| Cache::new(folder.into())),
         })
     }
@@ -120,8 +124,13 @@ impl Hub {
         }) {
             return Err("it is not a folder or in the cache, and HF_HUB_OFFLINE is set".into());
         }
-        let listing: Listing =
-            serde_json::from_slice(&self.get(&format!("api/models/{name}"))?.read_to_vec()?)?;
+        let listing: Listing = serde_json::from_slice(
+            &self
+                .get(&format!("api/models/{name}"))?
+                .with_config()
+                .limit(MAX_LISTING_BYTES)
+                .read_to_vec()?,
+        )?;
         // It becomes part of a path.
         match !listing.sha.is_empty() && listing.sha.chars().all(|c| c.is_ascii_hexdigit()) {
             true => Ok(listing),
@@ -159,9 +168,11 @@ impl Hub {
             if !folder.join(file).exists() {
                 let body = self.get(&format!("{name}/resolve/{}/{file}", listing.sha))?;
                 let size = body.content_length();
-                let saved = self.save(body.into_reader(), &folder.join(file), &mut |bytes| {
-                    progress(file, bytes, size)
-                });
+                let limit =
+                    if file.ends_with(".safetensors") { u64::MAX } else { super::MAX_FILE_BYTES };
+                let body = body.into_with_config().limit(limit).reader();
+                let saved =
+                    self.save(body, &folder.join(file), &mut |bytes| progress(file, bytes, size));
                 saved.map_err(|cause| format!("{}: {cause}", folder.join(file).display()))?;
             }
             Ok(())

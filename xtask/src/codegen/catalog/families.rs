@@ -9,7 +9,7 @@ use super::round;
 use super::table::{self, Row, cite};
 
 /// The most that the median and the 90th percentile of the held-out errors may be.
-const MOST_ERRORS: [f64; 2] = [0.06, 0.15];
+const MAX_ERRORS: [f64; 2] = [0.06, 0.15];
 
 pub(super) fn generate(devices: &[Row], sources: &[Row]) -> Result<Vec<Value>> {
     let (speeds, models) = (table::read("decode")?, table::read("models")?);
@@ -57,8 +57,8 @@ pub(super) fn generate(devices: &[Row], sources: &[Row]) -> Result<Vec<Value>> {
     ensure!(fitted.len() == samples.len(), "a device's family is not in families.tsv");
     print_errors("all", &fitted, &held_out);
     ensure!(
-        quantile(&held_out, 0.5) <= MOST_ERRORS[0] && quantile(&held_out, 0.9) <= MOST_ERRORS[1],
-        "the held-out errors are above {MOST_ERRORS:?}"
+        quantile(&held_out, 0.5) <= MAX_ERRORS[0] && quantile(&held_out, 0.9) <= MAX_ERRORS[1],
+        "the held-out errors are above {MAX_ERRORS:?}"
     );
     Ok(families)
 }

@@ -104,7 +104,7 @@ fn an_empty_write_needs_no_key_which_is_why_it_can_probe() {
 #[test]
 #[ignore = "needs an RDMA device: `cargo xtask matrix`"]
 fn a_flood_fits_the_queues_and_queues_that_are_too_small_end_every_job() {
-    let (server, flood) = (server(), 4 * driver::MOST_POSTED as u64);
+    let (server, flood) = (server(), 4 * driver::MAX_POSTED as u64);
     assert!(write_end(&start(connection(&server)), flood).iter().all(Result::is_ok));
 
     let full =

@@ -10,7 +10,7 @@ use crate::{Error, GpuLink, Medium, Part, Topology};
 
 const LATENCY: u32 = 4;
 /// No GPU has more.
-const MOST_NVLINKS: u64 = 18;
+const MAX_NVLINKS: u64 = 18;
 
 struct Matrix {
     indexes: Vec<u64>,
@@ -129,6 +129,6 @@ fn megabytes_per_link(links: &[(usize, Option<Part>, u64)], gpus: usize) -> u64 
         .for_each(|&(gpu, _, megabytes)| totals[gpu] = totals[gpu].saturating_add(megabytes));
     let busiest = totals.into_iter().max().unwrap_or(0);
     let fits =
-        |each: &u64| busiest / each <= MOST_NVLINKS && links.iter().all(|link| link.2 % each == 0);
+        |each: &u64| busiest / each <= MAX_NVLINKS && links.iter().all(|link| link.2 % each == 0);
     [25_000, 50_000, 20_000].into_iter().find(fits).unwrap_or(25_000)
 }

@@ -7,7 +7,7 @@ use crate::Error;
 
 const LLAMA_LIKE: [&str; 8] =
     ["llama", "mistral", "mixtral", "phi3", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"];
-const MOST_LAYERS: u64 = 1024;
+const MAX_LAYERS: u64 = 1024;
 
 pub(super) struct Config {
     architecture: String,
@@ -232,8 +232,8 @@ impl Config {
 
     fn layers(&self, field: &str) -> Result<u64, Error> {
         Some(self.size(field)?)
-            .filter(|&layers| layers <= MOST_LAYERS)
-            .ok_or_else(|| bad(format!("{field} is above the limit of {MOST_LAYERS}")))
+            .filter(|&layers| layers <= MAX_LAYERS)
+            .ok_or_else(|| bad(format!("{field} is above the limit of {MAX_LAYERS}")))
     }
 }
 

@@ -9,9 +9,9 @@ use offramp_transfer::{Checkpoint, IoMode};
 
 use crate::{Error, ErrorKind};
 
-const MOST_CONFIG_BYTES: u64 = 1 << 20;
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 /// Sizes stay exact as floats, and no sum of them overflows.
-pub(super) const MOST_BYTES: u64 = 1 << 50;
+pub(super) const MAX_BYTES: u64 = 1 << 50;
 
 /// What a language model weighs, part by part, and what its KV cache takes.
 #[derive(Clone, Debug)]
@@ -57,7 +57,8 @@ impl Shape {
     pub fn open(path: impl AsRef<Path>, bits_per_weight: Option<f64>) -> Result<Self, Error> {
         let path = path.as_ref();
         let file = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
-        let text = crate::calibration::read_text(&file, MOST_CONFIG_BYTES)?;
+        let text = offramp_transfer::read_text(&file, MAX_CONFIG_BYTES)
+            .map_err(|cause| bad(format!("{}: {cause}", file.display())))?;
         let is_weights = |entry: fs::DirEntry| {
             entry.path().extension().is_some_and(|extension| extension == "safetensors")
         };
@@ -90,7 +91,7 @@ impl Shape {
         if shape.weight_bytes == 0 {
             return Err(bad("the checkpoint has no weights"));
         }
-        if shape.weight_bytes.max(shape.parameters()).max(shape.kv_bytes_per_token()) > MOST_BYTES {
+        if shape.weight_bytes.max(shape.parameters()).max(shape.kv_bytes_per_token()) > MAX_BYTES {
             return Err(bad("the sizes overflow: the limit is 1 PiB"));
         }
         Ok(shape)
@@ -151,5 +152,5 @@ fn stored_bytes(checkpoint: &Checkpoint, tied: bool) -> u64 {
 }
 
 fn bad(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Model, message)
+    Error::new(ErrorKind::InvalidData, message)
 }

@@ -10,7 +10,7 @@ pub enum Setting {
     /// The seed of its delays, and of the order within a batch.
     Seed(u64),
     /// The longest of those delays. The default is 200.
-    MostDelayMicros(u64),
+    MaxDelayMicros(u64),
     /// What each copy takes beyond its delay. The default is 0.
     CopyMicros(u64),
     /// The driver's CUDA version. The default is 13000.
@@ -20,7 +20,7 @@ pub enum Setting {
     /// Each GPU's memory. The default is 4 GiB.
     MemoryBytes(u64),
     /// The largest registration that succeeds. The default is no limit.
-    MostRegistrationBytes(u64),
+    MaxRegistrationBytes(u64),
     /// Whether the GPUs can reach each other. The default is true.
     PeerAccess(bool),
     /// Whether they can export a dma-buf, which is a memfd here. The default is true.
@@ -75,12 +75,12 @@ impl StandIn {
     pub fn set(&self, setting: Setting) {
         let (name, value) = match setting {
             Setting::Seed(seed) => (c"seed", seed),
-            Setting::MostDelayMicros(micros) => (c"most_delay_micros", micros),
+            Setting::MaxDelayMicros(micros) => (c"max_delay_micros", micros),
             Setting::CopyMicros(micros) => (c"copy_micros", micros),
             Setting::Version(version) => (c"version", version),
             Setting::Devices(count) => (c"devices", count),
             Setting::MemoryBytes(bytes) => (c"memory_bytes", bytes),
-            Setting::MostRegistrationBytes(bytes) => (c"most_registration_bytes", bytes),
+            Setting::MaxRegistrationBytes(bytes) => (c"max_registration_bytes", bytes),
             Setting::PeerAccess(on) => (c"peer_access", on.into()),
             Setting::DmaBuf(on) => (c"dma_buf", on.into()),
             Setting::HostPointers(on) => (c"host_pointers", on.into()),

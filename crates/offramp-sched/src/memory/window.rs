@@ -1,17 +1,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-/// Chooses where a tensor of `bytes` goes in a tier, for a planner and an online scheduler alike.
+/// Chooses where a tensor of `bytes` goes in a tier.
 ///
 /// `segments` are the tier's consecutive pieces, each with its length and its rank: how gladly it
 /// is given up, or `None` if it cannot be. The result indexes the run of segments, long enough,
 /// whose lowest rank is highest. The first such run wins.
-///
-/// ```
-/// let segments = [(4, Some(9)), (4, None), (4, Some(1)), (4, Some(5)), (4, Some(7))];
-/// assert_eq!(offramp_plan::best_window(&segments, 6), Some(3..5));
-/// ```
-pub fn best_window<Rank: Ord>(
+pub(super) fn best_window<Rank: Ord>(
     segments: &[(u64, Option<Rank>)],
     bytes: u64,
 ) -> Option<Range<usize>> {

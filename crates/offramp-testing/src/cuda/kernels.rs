@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::{CudaStream, DriverError, result, sys};
+use offramp_cuda::cudarc::driver::{CudaStream, DriverError, result, sys};
 
 const PTX: &str = concat!(include_str!("multiply_add.ptx"), "\0");
 /// Few enough to run all at once on any GPU, so that the kernel's time is spent once.

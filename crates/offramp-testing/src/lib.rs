@@ -1,0 +1,6 @@
+//! What the tests and benchmarks of several crates share. It is unpublished, so it promises nothing.
+
+#[cfg(feature = "cuda")]
+pub mod cuda;
+#[cfg(feature = "valkey")]
+pub mod valkey;
