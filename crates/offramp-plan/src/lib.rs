@@ -1,29 +1,4 @@
-//! Plans what moves between memory tiers during a repeating pass, and proves the plan safe.
-//!
-//! A [`Planner`] turns a [`Trace`] and a [`Machine`] into a [`Plan`]. A plan holds offsets and
-//! dependencies and no times, so what [`check`] proves holds however slow a link turns out to be.
-//! [`simulate`] says how fast it would run, [`lower_bound`] how fast any plan could, and
-//! [`timeline`] what happens when. The crate is pure: no I/O, clock or threads.
-//!
-//! ```
-//! use offramp_plan::{Access, CyclicPlanner, Link, Machine, Planner, Tensor, Trace, check, simulate};
-//!
-//! let mut machine = Machine::default();
-//! let (ram, disk) = (machine.add_tier("ram", 250_000_000), machine.add_tier("disk", 1 << 40));
-//! machine.add_link(Link::new(disk, ram, 2e9, 0.0));
-//!
-//! let mut trace = Trace::default();
-//! for _ in 0..500 {
-//!     let weight = trace.add_tensor(Tensor::persistent(2_000_000));
-//!     trace.add_step(0.001, [(weight, Access::Read)]);
-//! }
-//!
-//! let plan = CyclicPlanner::default().plan(&trace, &machine)?;
-//! check(&plan, &trace, &machine)?;
-//! // A quarter of the memory, and the transfers hide behind the 0.5 s of compute.
-//! assert!(simulate(&plan, &trace, &machine)?.pass_seconds < 0.501);
-//! # Ok::<(), offramp_plan::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod bound;
