@@ -2,9 +2,8 @@
 
 use std::error::Error;
 
-use offramp_plan::{Lru, Policy};
-use offramp_sched::Runtime;
-use offramp_transfer::{HostEngine, HostStore};
+use offramp::Runtime;
+use offramp::plan::{Lru, Policy};
 
 #[derive(Debug, Default)]
 struct LeastFrequent {
@@ -28,14 +27,12 @@ impl Policy for LeastFrequent {
 
 /// The loads that 6 popular experts and 30 rare ones cause, with room for 8.
 fn loads(policy: impl Policy + 'static) -> Result<u64, Box<dyn Error>> {
-    const EXPERT_BYTES: u64 = 64 << 10;
-    let runtime = Runtime::builder(HostStore::new(8 * EXPERT_BYTES)?)
-        .tier(HostStore::new(64 * EXPERT_BYTES)?, HostEngine::new()?)
-        .policy(policy)
-        .build();
+    let runtime = Runtime::builder()
+        .budget("512KiB".parse()?)
+        .build_with(|scheduler| scheduler.policy(policy))?;
     let mut experts = Vec::new();
     for value in 0..36 {
-        let expert = runtime.create(format!("expert {value}"), EXPERT_BYTES)?;
+        let expert = runtime.create(format!("expert {value}"), 64 << 10)?;
         runtime.acquire([expert.overwrite()])?.bytes_mut(0).fill(value);
         experts.push((expert, value));
     }

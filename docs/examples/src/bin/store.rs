@@ -6,9 +6,7 @@ use std::thread;
 
 use offramp_sched::Runtime;
 use offramp_transfer::testing::check_store;
-use offramp_transfer::{
-    ALIGNMENT, Engine, Error, ErrorKind, HostStore, Job, Space, Store, StoreKind,
-};
+use offramp_transfer::{ALIGNMENT, Engine, Error, ErrorKind, HostStore, Job, Store, StoreKind};
 
 const PAGE: usize = ALIGNMENT as usize;
 
@@ -101,7 +99,7 @@ fn copy(job: &mut Job) -> Result<u64, Error> {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    check_store(&Space::new(Compressed::default()), Compressor::new());
+    check_store(Compressed::default(), Compressor::new());
 
     // 8 MiB of tensors in a budget of 1 MiB.
     let store = Compressed::default();
