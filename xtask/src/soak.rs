@@ -1,6 +1,27 @@
-#[derive(clap::Args)]
-pub(crate) struct Options {}
+//! Builds and starts the program in `xtask/soak`, so that xtask itself compiles without candle.
 
-pub(crate) fn run(_: &Options, _json: bool) -> anyhow::Result<()> {
-    anyhow::bail!("this task is not written yet")
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::cargo::{cargo, executables};
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+pub(crate) struct Options {
+    /// `--seconds`, `--seed` and the rest, which `--help` lists
+    #[arg(allow_hyphen_values = true)]
+    options: Vec<String>,
+}
+
+pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    // A part of the `host` cell's build, so that nothing is compiled twice.
+    let mut build = cargo("test --quiet --workspace --test detection --no-run");
+    let programs = executables(&mut build, false)?;
+    let program = programs.iter().find(|program| program.ends_with("offramp-soak"));
+    let mut soak = Command::new(program.context("cargo built no soak test")?);
+    let status = soak.args(json.then_some("--json")).args(&options.options).status()?;
+    ensure!(status.success(), "the soak test ended with {status}");
+    Ok(())
 }
