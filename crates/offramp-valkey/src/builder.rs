@@ -1,12 +1,11 @@
 use std::fmt::{self, Debug};
 use std::time::Duration;
 
-use redis::{
-    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
-    TlsCertificates,
-};
+use redis::{ConnectionAddr, IntoConnectionInfo};
 
 use crate::cluster::Cluster;
+use crate::node::Node;
+use crate::tls::Certificates;
 use crate::{Client, Error};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
@@ -18,7 +17,7 @@ const LONGEST_EXPIRY: Duration = Duration::from_secs(3650 * 24 * 3600);
 pub struct Builder {
     url: String,
     password: Option<String>,
-    certificates: TlsCertificates,
+    certificates: Certificates,
     deadline: Duration,
     expiry: Duration,
 }
@@ -28,7 +27,7 @@ impl Builder {
         Self {
             url: url.trim().into(),
             password: None,
-            certificates: TlsCertificates { client_tls: None, root_cert: None },
+            certificates: Certificates::default(),
             deadline: Duration::from_secs(2),
             expiry: Duration::from_secs(24 * 3600),
         }
@@ -41,14 +40,13 @@ impl Builder {
 
     /// Trusts the certificates in `pem` in place of the system's.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.certificates.root_cert = Some(pem.into());
+        self.certificates.roots = Some(pem.into());
         self
     }
 
     /// Shows this certificate to a server that asks for one.
     pub fn identity(mut self, certificate_pem: Vec<u8>, key_pem: Vec<u8>) -> Self {
-        self.certificates.client_tls =
-            Some(ClientTlsConfig { client_cert: certificate_pem, client_key: key_pem });
+        self.certificates.identity = Some((certificate_pem, key_pem));
         self
     }
 
@@ -68,12 +66,12 @@ impl Builder {
     pub fn build(self) -> Result<Client, Error> {
         let least = Duration::from_millis(1);
         if !(least..=LONGEST_DEADLINE).contains(&self.deadline) {
-            return Err(Error::setting("the deadline must be between 1 ms and an hour"));
+            return Err(Error::setting("the timeout must be between 1 ms and an hour"));
         }
         if !(least..=LONGEST_EXPIRY).contains(&self.expiry) {
             return Err(Error::setting("the expiry must be between 1 ms and ten years"));
         }
-        let cluster = Cluster::new(self.connection_info()?, self.deadline);
+        let cluster = Cluster::new(self.seed()?, self.deadline);
         Ok(Client {
             cluster,
             expiry_milliseconds: self.expiry.as_millis() as u64,
@@ -81,7 +79,7 @@ impl Builder {
         })
     }
 
-    fn connection_info(&self) -> Result<ConnectionInfo, Error> {
+    fn seed(&self) -> Result<Node, Error> {
         // No message quotes the URL, since a malformed one may have its password anywhere.
         let malformed = || {
             Error::setting(
@@ -94,42 +92,30 @@ impl Builder {
             return Err(malformed());
         }
         let info = url.into_connection_info().map_err(|_| malformed())?;
-        let mut settings = info
-            .redis_settings()
-            .clone()
-            .set_protocol(ProtocolVersion::RESP2)
-            .set_skip_set_lib_name();
+        let mut settings = info.redis_settings().clone();
         if let Some(password) = self.password.as_ref().filter(|_| settings.password().is_none()) {
             settings = settings.set_password(password);
         }
-        let tcp = info.tcp_settings().clone().set_nodelay(true);
-        let info = info.set_redis_settings(settings).set_tcp_settings(tcp);
-        let TlsCertificates { client_tls, root_cert } = &self.certificates;
+        let unusable = |cause| Error::setting(format!("unusable TLS certificates: {cause}"));
+        let Certificates { roots, identity } = &self.certificates;
         match info.addr() {
-            ConnectionAddr::TcpTls { .. } => self.with_tls(info),
-            ConnectionAddr::Tcp(..) if client_tls.is_none() && root_cert.is_none() => Ok(info),
+            ConnectionAddr::TcpTls { host, port, .. } => {
+                let tls = self.certificates.config().map_err(unusable)?;
+                Ok(Node::new((host, *port), settings, Some(tls)))
+            }
+            ConnectionAddr::Tcp(host, port) if roots.is_none() && identity.is_none() => {
+                Ok(Node::new((host, *port), settings, None))
+            }
             ConnectionAddr::Tcp(..) => Err(Error::setting("certificates need a rediss:// URL")),
             _ => Err(malformed()),
         }
-    }
-
-    fn with_tls(&self, info: ConnectionInfo) -> Result<ConnectionInfo, Error> {
-        // It fails if the program has chosen a provider, which is then used.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds sooner than AWS-LC"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = redis::Client::build_with_tls(info, self.certificates.clone())
-            .map_err(|cause| Error::setting(format!("unusable TLS certificates: {cause}")))?;
-        Ok(client.get_connection_info().clone())
     }
 }
 
 impl Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("deadline", &self.deadline)
+            .field("timeout", &self.deadline)
             .field("expiry", &self.expiry)
             .finish_non_exhaustive()
     }

@@ -7,6 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use redis::{Cmd, Value};
 
 use crate::cluster::Cluster;
+use crate::connection::Reply;
 use crate::{Builder, ValkeyEngine, ValkeyStore, value};
 
 /// A server, or the cluster that it belongs to. Clones share their connections.
@@ -47,7 +48,7 @@ impl Client {
     /// Drops the values of `keys`. Any that cannot be reached are left to expire.
     pub(crate) fn remove(&self, keys: &[Key]) {
         let names: Vec<_> = keys.iter().map(value::name_of).collect();
-        self.cluster.run(&names, |index| command("UNLINK", &names[index]), |_, _| ());
+        self.cluster.run(&names, |index| command("UNLINK", &names[index]), |_, _| Ok(()));
     }
 }
 
@@ -59,7 +60,7 @@ impl KeyedStore for Client {
             renew.arg(self.expiry_milliseconds);
             renew
         };
-        self.cluster.run(&names, renew, |_, reply| reply == Value::Int(1))
+        self.cluster.run(&names, renew, |_, reply| Ok(matches!(reply, Reply::Other(Value::Int(1)))))
     }
 
     fn get(&self, entries: &mut [(Key, &mut [u8])]) -> Vec<Result<bool, Error>> {
@@ -71,12 +72,12 @@ impl KeyedStore for Client {
         };
         let mut damaged = Vec::new();
         let outcomes = self.cluster.run(&names, get, |index, reply| {
-            let (Value::BulkString(sealed), (key, target)) = (reply, &mut entries[index]) else {
-                return false;
+            let (Reply::String(sealed), (key, target)) = (reply, &mut entries[index]) else {
+                return Ok(false);
             };
-            let is_intact = value::unseal(key, &sealed, target);
+            let is_intact = value::unseal(key, sealed, target)?;
             damaged.extend((!is_intact).then_some(*key));
-            is_intact
+            Ok(is_intact)
         });
         self.remove(&damaged);
         outcomes
@@ -89,7 +90,7 @@ impl KeyedStore for Client {
             set.arg(value::seal(key, bytes)).arg("PX").arg(self.expiry_milliseconds);
             set
         };
-        self.cluster.run(&names, set, |_, _| ())
+        self.cluster.run(&names, set, |_, _| Ok(()))
     }
 }
 

@@ -4,13 +4,14 @@
 //! `redis` crate's cluster client fails as a whole, and retries past any deadline.
 
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use offramp_transfer::Error;
 use parking_lot::{Mutex, RwLock};
-use redis::{Cmd, Connection, ConnectionInfo, RedisError, RedisResult, ServerError, Value};
+use redis::{Cmd, RedisError, RedisResult, ServerError, Value};
 
+use crate::connection::{Connection, Reply};
 use crate::engine::spawn;
 use crate::node::Node;
 
@@ -52,8 +53,8 @@ struct Pipeline {
 }
 
 impl Cluster {
-    pub(crate) fn new(seed: ConnectionInfo, deadline: Duration) -> Arc<Self> {
-        let seed = Arc::new(Node::new(seed));
+    pub(crate) fn new(seed: Node, deadline: Duration) -> Arc<Self> {
+        let seed = Arc::new(seed);
         let routes = Routes { nodes: vec![seed.clone()], owners: vec![0; SLOTS] };
         Arc::new(Self { seed, routes: routes.into(), refreshed_at: Mutex::default(), deadline })
     }
@@ -63,7 +64,7 @@ impl Cluster {
         self: &Arc<Self>,
         names: &[String],
         command: impl Fn(usize) -> Cmd,
-        mut receive: impl FnMut(usize, Value) -> T,
+        mut receive: impl FnMut(usize, &mut Reply<'_>) -> io::Result<T>,
     ) -> Vec<Result<T, Error>> {
         let start = Instant::now();
         let patience =
@@ -88,20 +89,18 @@ impl Cluster {
             for (connection, Pipeline { node, commands, is_reused }) in sent {
                 let mut commands = commands.into_iter().peekable();
                 let received = connection.and_then(|mut connection| {
-                    connection.set_read_timeout(Some(patience()))?;
+                    connection.set_patience(patience())?;
                     while let Some(next) = commands.peek() {
                         if next.importer.is_some() {
-                            connection.recv_response()?;
+                            connection.parse()?;
                         }
                         let (index, slot) = (next.index, next.slot);
-                        match connection.recv_response()? {
-                            Value::ServerError(refusal) => {
-                                match self.redirect(&node, slot, refusal) {
-                                    Ok(importer) => pending.push(Pending { index, slot, importer }),
-                                    Err(error) => outcomes[index] = Some(Err(error)),
-                                }
-                            }
-                            reply => outcomes[index] = Some(Ok(receive(index, reply))),
+                        match connection.receive(|reply| receive(index, reply))? {
+                            Err(refusal) => match self.redirect(&node, slot, refusal) {
+                                Ok(importer) => pending.push(Pending { index, slot, importer }),
+                                Err(error) => outcomes[index] = Some(Err(error)),
+                            },
+                            Ok(outcome) => outcomes[index] = Some(Ok(outcome)),
                         }
                         commands.next();
                     }
@@ -245,10 +244,8 @@ impl Pipeline {
             }
             command(pending.index).write_packed_command(&mut packed);
         }
-        connection.set_write_timeout(Some(patience))?;
-        // The first write over TLS also reads, for the handshake.
-        connection.set_read_timeout(Some(patience))?;
-        connection.send_packed_command(&packed)?;
+        connection.set_patience(patience)?;
+        connection.send(&packed)?;
         Ok(connection)
     }
 }

@@ -4,10 +4,12 @@
 mod builder;
 mod client;
 mod cluster;
+mod connection;
 mod engine;
 mod error;
 mod node;
 mod store;
+mod tls;
 mod value;
 
 pub use builder::Builder;

@@ -1,45 +1,52 @@
 //! One server, and the connections to it.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
 use offramp_transfer::{Error, ErrorKind};
 use parking_lot::Mutex;
-use redis::{Connection, ConnectionAddr, ConnectionInfo, RedisError, RedisResult, Value};
+use redis::{Cmd, RedisConnectionInfo, RedisError, RedisResult, Value};
+use rustls::ClientConfig;
+
+use crate::connection::Connection;
 
 /// Each concurrent call has a connection of its own, and this many are kept for later ones.
 const MAX_IDLE_CONNECTIONS: usize = 16;
 
 pub(crate) struct Node {
-    info: ConnectionInfo,
+    host: String,
+    port: u16,
+    login: RedisConnectionInfo,
+    tls: Option<Arc<ClientConfig>>,
     idle: Mutex<Vec<Connection>>,
     /// Why calls fail at once, until the server answers again.
     pub(crate) outage: Mutex<Option<Error>>,
 }
 
 impl Node {
-    pub(crate) fn new(info: ConnectionInfo) -> Self {
-        Self { info, idle: Mutex::default(), outage: Mutex::default() }
+    pub(crate) fn new(
+        (host, port): (&str, u16),
+        login: RedisConnectionInfo,
+        tls: Option<Arc<ClientConfig>>,
+    ) -> Self {
+        Self {
+            host: host.into(),
+            port,
+            login,
+            tls,
+            idle: Mutex::default(),
+            outage: Mutex::default(),
+        }
     }
 
     pub(crate) fn address(&self) -> (&str, u16) {
-        match self.info.addr() {
-            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-                (host, *port)
-            }
-            _ => unreachable!("the builder takes only TCP addresses"),
-        }
+        (&self.host, self.port)
     }
 
     /// Another server of the same cluster, with the same credentials.
-    pub(crate) fn peer(&self, (new_host, new_port): (&str, u16)) -> Self {
-        let mut address = self.info.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut address
-        {
-            (*host, *port) = (new_host.into(), new_port);
-        }
-        Self::new(self.info.clone().set_addr(address))
+    pub(crate) fn peer(&self, address: (&str, u16)) -> Self {
+        Self::new(address, self.login.clone(), self.tls.clone())
     }
 
     pub(crate) fn take_idle(&self) -> Option<Connection> {
@@ -59,16 +66,28 @@ impl Node {
     }
 
     pub(crate) fn connect(&self, patience: Duration) -> RedisResult<Connection> {
-        redis::Client::open(self.info.clone())?.get_connection_with_timeout(patience)
+        let mut connection = Connection::open(self.address(), self.tls.as_ref(), patience)?;
+        connection.set_patience(patience)?;
+        let mut ask = |command: &Cmd| {
+            connection.send(&command.get_packed_command())?;
+            connection.parse()
+        };
+        if let Some(password) = self.login.password()
+            && ask(redis::cmd("AUTH").arg(self.login.username()).arg(password))? != Value::Okay
+        {
+            return Err((redis::ErrorKind::AuthenticationFailed, "refused").into());
+        }
+        if self.login.db() != 0 {
+            ask(redis::cmd("SELECT").arg(self.login.db()))?.extract_error()?;
+        }
+        Ok(connection)
     }
 
     /// Runs one command on a new connection. Any reply, an error too, shows that the server is up.
-    pub(crate) fn ask(&self, command: &redis::Cmd, patience: Duration) -> RedisResult<Value> {
+    pub(crate) fn ask(&self, command: &Cmd, patience: Duration) -> RedisResult<Value> {
         let mut connection = self.connect(patience)?;
-        connection.set_write_timeout(Some(patience))?;
-        connection.set_read_timeout(Some(patience))?;
-        connection.send_packed_command(&command.get_packed_command())?;
-        let reply = connection.recv_response()?;
+        connection.send(&command.get_packed_command())?;
+        let reply = connection.parse()?;
         self.keep(connection);
         Ok(reply)
     }
@@ -76,7 +95,7 @@ impl Node {
     /// An error that names this server. A server may echo what it was sent, the password included.
     pub(crate) fn error(&self, cause: impl Display) -> Error {
         let mut cause = cause.to_string();
-        if let Some(password) = self.info.redis_settings().password().filter(|it| !it.is_empty()) {
+        if let Some(password) = self.login.password().filter(|it| !it.is_empty()) {
             cause = cause.replace(password, "***");
         }
         Error::new(ErrorKind::Io, format!("the Valkey server at {self}: {cause}"))

@@ -3,6 +3,8 @@
 //! The checksum is XXH3-64, little-endian, seeded with the XXH3-64 of the key. So a value under the
 //! wrong key is damaged too.
 
+use std::io::{self, Read, Take};
+
 use offramp_transfer::Key;
 use twox_hash::XxHash3_64;
 
@@ -16,12 +18,19 @@ pub(crate) fn seal(key: &Key, bytes: &[u8]) -> Vec<u8> {
     [bytes, &checksum(key, bytes)].concat()
 }
 
-/// Copies the bytes of `value` to `target` if they are intact and of its length.
-pub(crate) fn unseal(key: &Key, value: &[u8], target: &mut [u8]) -> bool {
-    let intact = value
-        .split_last_chunk()
-        .filter(|(bytes, stored)| bytes.len() == target.len() && **stored == checksum(key, bytes));
-    intact.map(|(bytes, _)| target.copy_from_slice(bytes)).is_some()
+/// Reads `value` into `target` if it is of that length, and says whether it is intact.
+pub(crate) fn unseal(
+    key: &Key,
+    value: &mut Take<impl Read>,
+    target: &mut [u8],
+) -> io::Result<bool> {
+    if value.limit() != (target.len() + CHECKSUM_BYTES) as u64 {
+        return Ok(false);
+    }
+    let mut stored = [0; CHECKSUM_BYTES];
+    value.read_exact(target)?;
+    value.read_exact(&mut stored)?;
+    Ok(stored == checksum(key, target))
 }
 
 fn checksum(key: &Key, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
@@ -31,6 +40,10 @@ fn checksum(key: &Key, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn unseal(key: &Key, value: &[u8], target: &mut [u8]) -> bool {
+        super::unseal(key, &mut value.take(value.len() as u64), target).unwrap()
+    }
 
     #[test]
     fn the_format_is_that_of_version_1() {

@@ -46,7 +46,8 @@ fn a_url_is_read_as_pasted_and_never_shows_its_password() {
 }
 
 /// Answers whatever its one connection sends with `reply`, in which `PORT` is its own port.
-fn peer(url_start: &str, reply: &'static str) -> Client {
+fn peer(url_start: &str, reply: &str) -> Client {
+    let reply = reply.to_owned();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
     let client = Client::builder(&format!("{url_start}127.0.0.1:{port}"));
@@ -64,6 +65,9 @@ fn no_reply_hangs_a_call_or_passes_for_a_value() {
     for (reply, cause) in [
         ("", "within the deadline"),
         ("$100\r\nshort", "within the deadline"),
+        ("$2\r\nlonger\r\n", "longer than it said"),
+        ("$2000000000\r\n", "limit of 1 GiB"),
+        ("$-2\r\n", "malformed"),
         ("HTTP/1.1 400 Bad Request\r\n", "127.0.0.1"),
         ("-MOVED 1 127.0.0.1:PORT\r\n", "kept moving"),
         ("-MOVED nowhere\r\n", "MOVED nowhere"),
@@ -78,6 +82,20 @@ fn no_reply_hangs_a_call_or_passes_for_a_value() {
     for reply in [":1\r\n", "$16\r\n0123456789abcdef\r\n"] {
         assert!(matches!(peer("redis://", reply).get(&mut [(KEY, &mut [0; 8])])[..], [Ok(false)]));
     }
+}
+
+#[test]
+fn an_endless_reply_is_refused_at_its_limit() {
+    let client = peer("redis://", &format!("*1\r\n$20000000\r\n{}", "x".repeat(17 << 20)));
+    let error = client.contains(&[KEY]).remove(0).unwrap_err();
+    assert!(error.to_string().contains("limit of 16 MiB"), "{error}");
+}
+
+#[test]
+fn replies_of_every_kind_in_one_packet_each_reach_their_own_key() {
+    let client = peer("redis://", ":1\r\n$3\r\n:1\n\r\n*1\r\n:1\r\n$-1\r\n-NO\r\n:1\r\n");
+    let found = client.contains(&[KEY; 6]).into_iter().map(Result::ok);
+    assert!(found.eq([Some(true), Some(false), Some(false), Some(false), None, Some(true)]));
 }
 
 #[test]

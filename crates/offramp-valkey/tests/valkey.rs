@@ -195,6 +195,16 @@ mod valkey {
 
     #[test]
     #[ignore = "needs a Valkey server"]
+    fn a_urls_database_is_selected() {
+        let (server, keys) = (Server::start(&[]), keys(0, 5));
+        let in_database = |number| client(&format!("{}/{number}", server.url()));
+        assert_eq!(put(&in_database(3), &keys), 5);
+        assert_eq!([0, 3].map(|number| get(&in_database(number), &keys)), [0, 5]);
+        assert!(in_database(99).contains(&keys)[0].is_err());
+    }
+
+    #[test]
+    #[ignore = "needs a Valkey server"]
     fn passwords_and_tls_are_checked() {
         let folder = tempfile::tempdir().unwrap();
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert \
