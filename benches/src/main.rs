@@ -2,13 +2,16 @@
 
 mod cgroup;
 mod kv;
+mod model;
 mod mr;
 mod optim;
 mod planner;
 mod prediction;
+mod process;
 mod python;
 mod rdma;
 mod samples;
+mod streaming;
 mod weights;
 
 use clap::Parser;
@@ -17,6 +20,8 @@ use clap::Parser;
 enum Command {
     /// Decoding and prefill against accelerate, plain mmap and candle
     Weights(weights::Options),
+    /// Decoding against the disk's limit, at two sizes of model
+    Streaming(streaming::Options),
     /// Pooled allocation against raw registration and malloc
     Mr,
     /// One-sided transfers against perftest, on the first of `OFFRAMP_RDMA_ADDRESSES`
@@ -37,6 +42,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     let results = match Command::parse() {
         Command::Weights(options) => weights::run(&options)?,
+        Command::Streaming(options) => streaming::run(&options)?,
         Command::Mr => mr::run()?,
         Command::Rdma => rdma::run()?,
         Command::Optim(options) => optim::run(&options)?,

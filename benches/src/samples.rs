@@ -14,10 +14,13 @@ impl Samples {
         self.0.entry(name.into()).or_default().push(rate);
     }
 
+    pub(crate) fn medians(self) -> BTreeMap<String, f64> {
+        self.0.into_iter().map(|(name, rates)| (name, median(rates))).collect()
+    }
+
     /// The medians, and those of `figures` whose two sides ran.
     pub(crate) fn results(self, figures: &[Figure]) -> Value {
-        let medians: BTreeMap<_, _> =
-            self.0.into_iter().map(|(name, rates)| (name, median(rates))).collect();
+        let medians = self.medians();
         let figures = figures.iter().filter_map(|&(name, ours, theirs)| {
             Some((name, medians.get(ours)? / medians.get(theirs)?))
         });

@@ -9,23 +9,21 @@ use offramp::prefix_cache::PrefixCache;
 use offramp::{Model, Runtime};
 
 use super::Obstacle;
+use crate::model::ModelName;
 use crate::samples::Samples;
 
 const PREFIX_TOKENS: usize = 1024;
 const NEW_TOKENS: usize = 16;
 
 pub(super) fn run(
-    name: &str,
+    name: &ModelName,
     folder: &Path,
     rounds: usize,
     samples: &mut Samples,
 ) -> Result<Obstacle> {
-    let model = match Path::new(name) {
-        path if path.is_dir() => Model::open(path)?,
-        _ => match offramp::text::download(name, |_, _, _| {}) {
-            Ok(path) => Model::open(path)?,
-            Err(cause) => return Ok(Some(cause.to_string())),
-        },
+    let model = match name.folder() {
+        Ok(path) => Model::open(path)?,
+        Err(cause) => return Ok(Some(cause.to_string())),
     };
     let runtime = Runtime::builder().for_model(&model).build()?;
     let cache = PrefixCache::load(&runtime, &model, |cache| cache.folder(folder, 1 << 32))?;

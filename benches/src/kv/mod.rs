@@ -11,6 +11,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
+use crate::model::ModelName;
 use crate::samples::{Figure, Samples};
 
 const FIGURES: [Figure; 4] = [
@@ -25,9 +26,8 @@ pub(crate) struct Options {
     /// Run only these parts
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Part>,
-    /// The first token's model: a folder or a hub name
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    model: String,
+    #[command(flatten)]
+    model: ModelName,
     /// A folder on the disk to measure [default: the build's]
     #[arg(long)]
     folder: Option<PathBuf>,

@@ -1,14 +1,15 @@
 //! Planning time and memory for a trace and for one ten times its size, each in a fresh process.
 
+use std::env;
 use std::process::{Command, Stdio};
 use std::time::Instant;
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use offramp::plan::{Access, CyclicPlanner, Link, Machine, Planner, Tensor, Trace, check};
 use serde_json::{Value, json};
 
+use crate::process::resident_mib;
 use crate::samples::{Figure, Samples};
 
 const FIGURES: [Figure; 4] = [
@@ -89,11 +90,4 @@ fn streaming(blocks: usize) -> Trace {
         trace.add_step(bytes as f64 / 1e9, [(block, Access::Read)]);
     }
     trace
-}
-
-fn resident_mib(field: &str) -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field));
-    let kib = line.and_then(|line| line.split_whitespace().next()).context("no memory figures")?;
-    Ok(kib.parse::<f64>()? / 1024.0)
 }

@@ -2,7 +2,6 @@
 //! runs a model that the calibration never saw.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -14,6 +13,7 @@ use offramp::forecast::{Description, Question, Shape};
 use offramp::{Budget, Model, Runtime};
 use serde_json::{Value, json};
 
+use crate::model::ModelName;
 use crate::samples::{Samples, median};
 
 const PERCENTS: [f64; 4] = [10.0, 25.0, 50.0, 100.0];
@@ -23,9 +23,8 @@ const WARM_UP_TOKENS: usize = 3;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// A model's folder or hub name
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    model: String,
+    #[command(flatten)]
+    model: ModelName,
     #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
     /// Tokens to time in each run
@@ -37,10 +36,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Value> {
-    let folder = match Path::new(&options.model) {
-        folder if folder.is_dir() => folder.to_owned(),
-        _ => offramp::text::download(&options.model, |_, _, _| {})?,
-    };
+    let folder = options.model.folder()?;
     let (model, shape) = (Model::open(&folder)?, Shape::open(&folder, None)?);
     let memory_bytes = offramp::usable_memory_bytes().context("/proc does not say what is free")?;
     let calibration =
@@ -67,8 +63,7 @@ pub(crate) fn run(options: &Options) -> Result<Value> {
             ratios.add(format!("runtime_vs_measured_{percent}"), running / measured);
         }
     }
-    let figures = &ratios.results(&[])["medians"];
-    Ok(json!({"figures": figures, "medians": samples.results(&[])["medians"]}))
+    Ok(json!({"figures": ratios.medians(), "medians": samples.medians()}))
 }
 
 /// The runtime's own prediction, and the median token's seconds after it.

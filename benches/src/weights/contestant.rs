@@ -16,8 +16,8 @@ use offramp::{Model, Runtime};
 use serde::{Deserialize, Serialize};
 
 use super::{PROMPT, checkpoint_files};
-use crate::cgroup;
 use crate::samples::median;
+use crate::{cgroup, process};
 
 const PREFILL_TOKENS: u32 = 512;
 
@@ -36,27 +36,45 @@ pub(crate) struct Options {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Timing {
-    pub(super) tokens: Vec<u32>,
-    pub(super) tokens_per_second: f64,
+    pub(crate) tokens: Vec<u32>,
+    pub(crate) tokens_per_second: f64,
     pub(super) prefill_tokens_per_second: Option<f64>,
+    /// For Offramp alone.
+    pub(crate) costs: Option<Costs>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Costs {
+    pub(crate) read_bytes_per_token: f64,
+    /// Peak resident memory beyond the budget.
+    pub(crate) extra_mib: f64,
 }
 
 pub(crate) fn run(options: &Options) -> Result<Timing> {
     if let Some(folder) = &options.cgroup {
         cgroup::join(folder)?;
     }
-    let decoder = match options.engine.as_str() {
+    let (decoder, budget_bytes) = match options.engine.as_str() {
         "candle" => return candle(options),
-        "mmap" => mapped(&options.model)?,
+        "mmap" => (mapped(&options.model)?, None),
         budget => {
             let model = Model::open(&options.model)?;
-            Runtime::builder().budget(budget.parse()?).for_model(&model).build()?.load(&model)?
+            let runtime = Runtime::builder().budget(budget.parse()?).for_model(&model).build()?;
+            (runtime.load(&model)?, Some(runtime.budget_bytes()))
         }
     };
     rayon::scope(|_| {
-        let mut context = Context::default();
+        let (mut context, read_before) = (Context::default(), process::read_bytes()?);
         let mut timing =
             decode(options.tokens, |tokens| Ok(decoder.forward(tokens, &mut context)?))?;
+        if let Some(budget_bytes) = budget_bytes {
+            timing.costs = Some(Costs {
+                read_bytes_per_token: (process::read_bytes()? - read_before)
+                    / timing.tokens.len() as f64,
+                extra_mib: process::resident_mib("VmHWM:")?
+                    - budget_bytes as f64 / f64::from(1 << 20),
+            });
+        }
         if options.prefill {
             let start = Instant::now();
             decoder.forward(&Vec::from_iter(100..100 + PREFILL_TOKENS), &mut Context::default())?;
@@ -108,5 +126,6 @@ fn decode(count: usize, mut forward: impl FnMut(&[u32]) -> Result<Vec<f32>>) -> 
         tokens,
         tokens_per_second: median(seconds).recip(),
         prefill_tokens_per_second: None,
+        costs: None,
     })
 }

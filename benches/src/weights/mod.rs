@@ -18,6 +18,7 @@ use rustix::fs::{Advice, fadvise};
 use serde_json::{Value, json};
 
 use crate::cgroup::Cap;
+use crate::model::ModelName;
 use crate::python;
 use crate::samples::{Figure, Samples};
 
@@ -34,9 +35,8 @@ const FIGURES: [Figure; 4] = [
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// A Llama model's folder or hub name
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    model: String,
+    #[command(flatten)]
+    model: ModelName,
     #[arg(long, default_value = "5")]
     rounds: NonZeroUsize,
     /// Tokens to time in each run
@@ -55,10 +55,7 @@ struct Contestant {
 }
 
 pub(crate) fn run(options: &Options) -> Result<Value> {
-    let folder = match Path::new(&options.model) {
-        folder if folder.is_dir() => folder.to_owned(),
-        _ => offramp::text::download(&options.model, |_, _, _| {})?,
-    };
+    let folder = options.model.folder()?;
     let threads = options.threads.map_or_else(thread::available_parallelism, Ok)?;
     let cap = Cap::new(Model::open(&folder)?.footprint().weight_bytes / 4 + CAP_MARGIN_BYTES);
     let (mut contestants, not_run) = line_up(&folder, &cap)?;
