@@ -228,7 +228,7 @@ impl Profile {
     }
 
     /// The link of the first GPU that the driver calls `name`, if one was measured.
-    #[cfg(any(feature = "candle", feature = "cuda"))]
+    #[cfg(feature = "cuda")]
     pub(crate) fn gpu(&self, name: &str) -> Option<Duplex> {
         self.gpus.iter().find(|gpu| gpu.name == name).map(|gpu| gpu.link)
     }
