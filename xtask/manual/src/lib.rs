@@ -38,5 +38,17 @@ mod planning {}
 mod remote {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/scheduler.md")]
+mod scheduler {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/topology.md")]
 mod topology {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/transfers.md")]
+mod transfers {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/valkey.md")]
+mod valkey {}
