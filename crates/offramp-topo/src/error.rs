@@ -29,7 +29,8 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        // It may quote the input, which must not drive a terminal.
+        Self { kind, message: message.to_string().replace(char::is_control, "?") }
     }
 
     pub(crate) fn malformed(message: impl Display) -> Self {

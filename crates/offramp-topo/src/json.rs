@@ -167,6 +167,14 @@ impl Topology {
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
         }
+        // Both lists are searched for every pair. Beside its peers, a GPU has a CPU and a fabric.
+        let is_crowded = |gpu: &Gpu| {
+            gpu.links.len() > self.gpus.len() + 1
+                || gpu.peer_access.as_ref().is_some_and(|peers| peers.len() > self.gpus.len())
+        };
+        if let Some(index) = self.gpus.iter().position(is_crowded) {
+            return bad(format!("GPU{index} lists more links or peers than the machine has"));
+        }
         for (index, gpu) in self.gpus.iter().enumerate() {
             for link in &gpu.links {
                 let mutual = match link.to {

@@ -57,7 +57,8 @@ impl Discovery {
         nvml_wrapper::Nvml::init().err().map(|cause| cause.to_string())
     }
 
-    /// Reads it. That fails only for a folder with no `sys/`, and never for the live machine.
+    /// Reads it. That never fails for the live machine. Another folder needs a `sys/`, and has the
+    /// limits on devices of [`Topology::parse`].
     pub fn run(&self) -> Result<Topology, Error> {
         let is_live = self.root.as_os_str() == "/";
         if !is_live && !self.root.join("sys").is_dir() {
@@ -68,6 +69,9 @@ impl Discovery {
             ));
         }
         let mut topology = sysfs::read(&self.root);
+        if !is_live {
+            topology.check_size()?;
+        }
         if is_live && !topology.nics.is_empty() {
             add_subnets(&mut topology.nics);
         }

@@ -247,3 +247,13 @@ fn acs_is_on_off_or_unknown() {
         .map(|gpu| topology.bridges()[gpu.site.bridge.unwrap()].acs_redirects);
     assert_eq!(states.collect::<Vec<_>>(), [Some(true), Some(false), Some(false), None, None]);
 }
+
+#[test]
+fn a_folder_with_too_many_devices_is_refused() {
+    let tree = Tree::new(1, 2);
+    for domain in 0..1025 {
+        tree.write(format!("sys/bus/pci/devices/{domain:04x}:00:00.0/class"), "0x010802");
+    }
+    let refusal = Topology::open(tree.root()).unwrap_err();
+    assert!(refusal.to_string().ends_with("the limit of 1024 devices"), "{refusal}");
+}

@@ -213,3 +213,13 @@ fn bad_or_huge_xml_is_refused() {
     );
     assert_refused(&" ".repeat((32 << 20) + 1), TooLarge, "32 MiB");
 }
+
+#[test]
+fn a_link_speed_that_no_pcie_has_is_unknown() {
+    for (speed, wanted) in
+        [("0.25", Some(250_000_000)), ("1e9", None), ("inf", None), ("1e-12", None)]
+    {
+        let topology = checked(Topology::parse(&hwloc(2, 25_000, 2).replace("15.753846", speed)));
+        assert_eq!(topology.host_bytes_per_second(Gpu(0)), wanted, "{speed}");
+    }
+}

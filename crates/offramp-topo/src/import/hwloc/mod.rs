@@ -2,6 +2,8 @@
 
 mod distances;
 
+use std::ops::RangeInclusive;
+
 use roxmltree::Node;
 
 use super::xml::{self, children, number};
@@ -10,6 +12,9 @@ use crate::{
     BridgeKind, Drive, Error, ErrorKind, Gid, Gpu, IdSet, Nic, NumaNode, Pci, Port, Site, Topology,
     Vendor,
 };
+
+/// In GB/s. One lane of the first generation has 0.25, and 32 of the seventh have 484.
+const PCIE_SPEEDS: RangeInclusive<f64> = 0.1..=2000.0;
 
 pub(super) fn read(root: Node) -> Result<Topology, Error> {
     let version = root.attribute("version").unwrap_or("1");
@@ -155,7 +160,7 @@ fn function(object: Node) -> Result<Pci, Error> {
     let mut ids = ids.filter(|id| !id.is_empty()).map(hex);
     let mut pci = Pci::at(xml::address(object, "pci_busid")?);
     [pci.class, pci.vendor_id, pci.device_id] = [(); 3].map(|()| ids.next().flatten());
-    let speed = number::<f64>(object, "pci_link_speed").filter(|&speed| speed > 0.0);
+    let speed = number::<f64>(object, "pci_link_speed").filter(|speed| PCIE_SPEEDS.contains(speed));
     pci.link.bytes_per_second = speed.map(|speed| (speed * 1e9).round() as u64);
     Ok(pci)
 }
