@@ -22,7 +22,8 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        // It may quote the input, which must not drive a terminal.
+        Self { kind, message: message.to_string().replace(char::is_control, "?") }
     }
 
     /// The class of this error.

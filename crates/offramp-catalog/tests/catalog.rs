@@ -147,3 +147,19 @@ fn a_damaged_overlay_is_refused_or_gives_finite_estimates() {
         }
     }
 }
+
+#[test]
+fn a_later_version_or_a_document_past_a_limit_is_refused_as_that() {
+    let link = |aliases: usize| json!({"name": "a", "kind": "nic", "bytes_per_second": 1e9, "aliases": vec!["b"; aliases]});
+    for (text, cause) in [
+        (json!({"version": 2, "added": []}).to_string(), "only version 1"),
+        (json!({"schemaVersion": 2, "added": []}).to_string(), "schemaVersion is 2"),
+        (json!({"version": 1, "links": vec![link(0); 2001]}).to_string(), "more than 2000 entries"),
+        (json!({"version": 1, "links": [link(33)]}).to_string(), "more than 32 aliases"),
+        (" ".repeat((16 << 20) + 1), "limit of 16 MiB"),
+        (json!({"version": 1, "\u{1b}[2J": 0}).to_string(), "unknown field `?[2J`"),
+    ] {
+        let error = Catalog::default().overlay(&text).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}

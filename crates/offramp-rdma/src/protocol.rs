@@ -45,7 +45,7 @@ impl Token {
             let (bytes, digest) = (fields.number()?, fields.take::<32>()?);
             fields.end().then_some((bytes, digest)).filter(|_| bytes > 0)
         };
-        let (bytes, digest) = parse().ok_or(Refusal::InvalidData)?;
+        let (bytes, digest) = parse().ok_or(Refusal::Malformed)?;
         if digest.ct_eq(&self.0).into() { Ok(bytes) } else { Err(Refusal::WrongToken) }
     }
 }
@@ -101,7 +101,7 @@ impl Grant {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
-    InvalidData,
+    Malformed,
     WrongToken,
     OverQuota { available_bytes: u64 },
     LockLimit,
@@ -111,7 +111,7 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub(crate) fn encode(self) -> Vec<u8> {
         let (reason, bytes) = match self {
-            Self::InvalidData => (1, 0),
+            Self::Malformed => (1, 0),
             Self::WrongToken => (2, 0),
             Self::OverQuota { available_bytes } => (3, available_bytes),
             Self::Failed => (4, 0),
@@ -121,9 +121,13 @@ impl Refusal {
     }
 
     pub(crate) fn decode(message: &[u8]) -> Option<Self> {
+        let [name @ .., version] = MAGIC;
+        if message.strip_prefix(&name)?.first()? != &version {
+            return Some(Self::Malformed);
+        }
         let mut fields = Fields::of(message)?;
         Some(match (fields.take()?, fields.number()?) {
-            ([1], _) => Self::InvalidData,
+            ([1], _) => Self::Malformed,
             ([2], _) => Self::WrongToken,
             ([3], available_bytes) => Self::OverQuota { available_bytes },
             ([5], _) => Self::LockLimit,
@@ -135,7 +139,7 @@ impl Refusal {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::InvalidData => Self::new(
+            Refusal::Malformed => Self::new(
                 ErrorKind::Protocol,
                 "the request is malformed, oversized or of another version",
             ),
@@ -210,6 +214,32 @@ mod tests {
         assert_eq!((Grant::decode(&grant, 0x3000).unwrap(), wanted.encode()), (wanted, grant));
         let wanted = Refusal::OverQuota { available_bytes: 0x1000 };
         assert_eq!((Refusal::decode(&refusal), wanted.encode()), (Some(wanted), refusal));
+    }
+
+    #[test]
+    fn reasons_keep_their_numbers_and_a_later_version_is_named_by_both_sides() {
+        let refusal = |version, reason| [&b"OFR"[..], &[version, reason], &[0; 8]].concat();
+        let over_quota = Refusal::OverQuota { available_bytes: 0 };
+        let reasons = [
+            Refusal::Malformed,
+            Refusal::WrongToken,
+            over_quota,
+            Refusal::Failed,
+            Refusal::LockLimit,
+        ];
+        for (number, reason) in (1..).zip(reasons) {
+            let message = refusal(1, number);
+            assert_eq!((Refusal::decode(&message), reason.encode()), (Some(reason), message));
+        }
+        assert_eq!(Refusal::decode(&refusal(1, 200)), Some(Refusal::Failed));
+
+        let token = Token::new("secret").unwrap();
+        let mut request = token.request(4096);
+        request[3] = 2;
+        for heard in [token.admit(&request).err(), Refusal::decode(&refusal(2, 2))] {
+            assert!(Error::from(heard.unwrap()).to_string().ends_with("of another version"));
+        }
+        assert_eq!([Refusal::decode(&[]), Refusal::decode(&[0; 148])], [None; 2]);
     }
 
     #[test]

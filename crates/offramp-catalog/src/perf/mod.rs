@@ -98,6 +98,14 @@ impl PerfDataset {
 
     /// Reads and validates up to 16 MiB of JSON, and strips terminal escapes from its free text.
     pub fn parse(text: &str) -> Result<Self, Error> {
+        /// Read first, because another version's fields may not parse.
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase", expecting = "a catalog")]
+        struct Head {
+            schema_version: u8,
+        }
+        let Head { schema_version } = json::parse(text)?;
+        require!(schema_version == 1, "schemaVersion is {schema_version}, and only 1 is supported");
         let document = json::parse(text)?;
         require!(!has_null(&json::parse(text)?), "a field is null: leave it out instead");
         rules::accept(document).map(Self)

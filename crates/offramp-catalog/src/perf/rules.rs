@@ -15,8 +15,7 @@ const TRUST_TIERS: [&str; 2] = ["session-verified", "spec-grade"];
 const SCHEMES_WITH_HOSTS: [&str; 5] = ["http", "https", "ftp", "ws", "wss"];
 
 pub(super) fn accept(mut document: Document) -> Result<Document, Error> {
-    let Document { schema_version, generated_at, classes } = &mut document;
-    require!(*schema_version == 1, "schemaVersion is {schema_version}, and only 1 is supported");
+    let Document { generated_at, classes, .. } = &mut document;
     require!(
         generated_at.ends_with('Z') && humantime::parse_rfc3339(generated_at).is_ok(),
         "generatedAt {generated_at:?} is not an RFC 3339 time that ends in Z"
