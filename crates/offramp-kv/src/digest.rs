@@ -71,7 +71,9 @@ impl FileDigest {
 /// A note is the digest and then its own hash.
 fn noted_hash(file: &File, metadata: &Metadata, notes: &Path) -> io::Result<Key> {
     let note = notes.join(note_name(file, metadata)?);
-    if let Some((digest, check)) = fs::read(&note).unwrap_or_default().split_first_chunk()
+    let mut noted = [0; 64];
+    if File::open(&note).and_then(|note| note.read_exact_at(&mut noted, 0)).is_ok()
+        && let Some((digest, check)) = noted.split_first_chunk()
         && *check == Sha256::digest(digest)[..]
     {
         return Ok(Key(*digest));

@@ -3,7 +3,7 @@
 mod optimum;
 
 use std::collections::HashMap;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Read, Take};
 
 use offramp_plan::Policy;
 use offramp_transfer::Key;
@@ -12,7 +12,9 @@ use serde::Deserialize;
 use crate::index::{Admission, Index, MAX_BLOCKS};
 use crate::{Error, ErrorKind};
 
-const LONGEST_LINE: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 64 << 20;
+/// An id takes two bytes or more, so the blocks of a trace also stay within [`MAX_BLOCKS`].
+const MAX_TRACE_BYTES: u64 = 1 << 30;
 
 /// The blocks that each request of a serving trace asks for.
 #[derive(Clone, Debug)]
@@ -30,20 +32,25 @@ struct Line {
 
 impl Trace {
     /// Reads Mooncake's format: on each line of up to 64 MiB, a JSON object with `hash_ids`, one
-    /// whole number for each block. Other fields and blank lines are ignored.
+    /// whole number for each block. Other fields and blank lines are ignored. A trace has up to 1 GiB.
     ///
     /// As in the cache, an id after another prefix is another block.
-    pub fn read(mut reader: impl BufRead) -> Result<Self, Error> {
+    pub fn read(reader: impl BufRead) -> Result<Self, Error> {
+        Self::read_within(reader.take(MAX_TRACE_BYTES + 1))
+    }
+
+    fn read_within(mut reader: Take<impl BufRead>) -> Result<Self, Error> {
         let (mut requests, mut numbers, mut line) = (Vec::new(), HashMap::new(), Vec::new());
         for line_number in 1u64.. {
             let bad = |cause: &str| {
                 Error::new(ErrorKind::InvalidData, format_args!("line {line_number}: {cause}"))
             };
             line.clear();
-            let read = reader.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut line);
+            let read = reader.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line);
             match read.map_err(|cause| Error::new(ErrorKind::Io, cause))? as u64 {
+                _ if reader.limit() == 0 => return Err(bad("the trace is longer than 1 GiB")),
                 0 => break,
-                1..=LONGEST_LINE => {}
+                1..=MAX_LINE_BYTES => {}
                 _ => return Err(bad("it is longer than 64 MiB")),
             }
             let text = str::from_utf8(&line)
@@ -56,9 +63,6 @@ impl Trace {
                 let cause = cause.to_string().replace(" at line 1 column", " at column");
                 bad(&format!("{cause}; a line is one JSON object whose hash_ids are whole numbers"))
             })?;
-            if numbers.len() + hash_ids.len() > MAX_BLOCKS {
-                return Err(bad(&format!("the trace has more than {MAX_BLOCKS} distinct blocks")));
-            }
             let blocks = hash_ids.into_iter().scan(u32::MAX, |block, id| {
                 let unused = numbers.len() as u32;
                 *block = *numbers.entry((*block, id)).or_insert(unused);
@@ -109,4 +113,18 @@ fn key_of(block: &u32) -> Key {
     let mut key = [0; 32];
     key[..4].copy_from_slice(&block.to_le_bytes());
     Key(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufReader, repeat};
+
+    use super::*;
+
+    #[test]
+    fn a_trace_without_end_is_refused_and_never_cut_short() {
+        let endless = b"{\"hash_ids\": [1]}".chain(repeat(b'\n'));
+        let error = Trace::read_within(BufReader::new(endless).take(1000)).unwrap_err();
+        assert!(error.to_string().ends_with("the trace is longer than 1 GiB"), "{error}");
+    }
 }
