@@ -2,7 +2,8 @@ use std::fmt::Debug;
 
 /// Chooses what to evict when there is no plan to follow.
 ///
-/// Tensors are small, dense indices. Time is a count of uses.
+/// Tensors are small, dense indices. Time is a count of uses. A policy runs under its owner's lock,
+/// and must not panic.
 pub trait Policy: Debug + Send {
     /// A new tensor has this index, so any history under it is void.
     fn reset(&mut self, tensor: usize);

@@ -27,6 +27,9 @@ use search::Search;
 use crate::{Access, Error, Machine, Plan, Span, Trace};
 
 /// Turns a trace into a plan. Whoever runs the plan [checks](crate::check) it first.
+///
+/// The scheduler asks two things more of a plan: its offsets are multiples of 4096, and it moves
+/// nothing into a tier that is read-only, as the home of a checkpoint's tensors is.
 pub trait Planner: Debug + Send {
     /// A plan for one pass of `trace` on `machine`.
     fn plan(&self, trace: &Trace, machine: &Machine) -> Result<Plan, Error>;
