@@ -135,3 +135,13 @@ fn damaged_files_are_refused_or_planned_and_never_panic() {
     assert!((100..4000).contains(&planned), "{planned} were planned");
     assert!(Trace::from_json(&"[".repeat(1 << 20)).is_err());
 }
+
+#[test]
+fn a_machine_of_a_later_version_or_with_too_many_tiers_is_refused_as_that() {
+    let tiers = Vec::from_iter((0..257).map(|tier| format!(r#"{{"name": "{tier}", "bytes": 1}}"#)));
+    let crowded = format!(r#"{{"version": 1, "tiers": [{}], "links": []}}"#, tiers.join(","));
+    for (text, cause) in [(r#"{"version": 2}"#, "has version 2"), (&crowded, "at most 256 tiers")] {
+        let error = Machine::from_json(text).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
