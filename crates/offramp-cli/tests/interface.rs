@@ -139,6 +139,7 @@ fn each_json_output_has_the_listed_fields_and_types() {
         ("calibrate", "calibrate --folder . --seconds 0.2 --output profile.json"),
         ("catalog", "catalog --catalog hardware.json --catalog classes.json"),
         ("catalog --rigspark", "catalog --rigspark"),
+        ("completions", "completions bash"),
         ("doctor", "doctor --from topology.json"),
         ("estimate", "estimate --device 4090 --weight-bytes 500GB --layers 32"),
         ("kv replay", "kv replay requests.jsonl --capacity 1"),

@@ -121,6 +121,7 @@ fn a_hub_that_answers_without_end_is_refused_with_the_limit() {
         for mut stream in hub.incoming().map(Result::unwrap) {
             let lines = BufReader::new(&stream).lines().map(Result::unwrap);
             let request = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            assert!(!request.concat().contains("Bearer"), "a token past its limit was sent");
             stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n").unwrap();
             match request[0].contains("api/models/listed") {
                 true => stream.write_all(listing.as_bytes()).unwrap(),
@@ -130,6 +131,7 @@ fn a_hub_that_answers_without_end_is_refused_with_the_limit() {
         }
     });
     let home = scratch();
+    fs::write(home.path().join("token"), "a".repeat(4097)).unwrap();
     for (model, limit) in [("unlisted", 10 << 20), ("listed", 128 << 20)] {
         let mut run = offramp(home.path(), &format!("run {model} --prompt w1"));
         run.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &endpoint).env("HF_HOME", home.path());

@@ -20,7 +20,8 @@ struct Held(Arc<Mutex<Keys>>, u64);
 
 impl Registrar for Device {
     unsafe fn register(&self, memory: NonNull<[u8]>) -> Result<Box<dyn Registration>, Error> {
-        let is_whole_pages = (memory.addr().get() | memory.len()) % page_bytes() as usize == 0;
+        let is_whole_pages =
+            (memory.addr().get() | memory.len()).is_multiple_of(page_bytes() as usize);
         assert!(is_whole_pages, "{memory:?} shares a page with other data");
         let mut keys = self.0.lock().unwrap();
         keys.issued += 1;

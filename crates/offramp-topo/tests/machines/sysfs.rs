@@ -257,3 +257,11 @@ fn a_folder_with_too_many_devices_is_refused() {
     let refusal = Topology::open(tree.root()).unwrap_err();
     assert!(refusal.to_string().ends_with("the limit of 1024 devices"), "{refusal}");
 }
+
+#[test]
+fn only_the_start_of_a_huge_attribute_is_read() {
+    let tree = Tree::new(1, 2);
+    let path = tree.root().join("sys/devices/system/node/node0/meminfo");
+    fs::File::options().write(true).open(path).unwrap().set_len(1 << 40).unwrap();
+    assert_eq!(read(&tree).numa_nodes()[0].memory_bytes, Some(64 << 30));
+}
