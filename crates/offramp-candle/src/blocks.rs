@@ -47,6 +47,7 @@ impl Footprint {
     }
 
     /// What all of `checkpoint` occupies in another tier when it is split for this budget.
+    #[doc(hidden)]
     pub fn padded_bytes(checkpoint: &Checkpoint, budget_bytes: u64) -> u64 {
         let limit = block_limit(checkpoint, budget_bytes);
         checkpoint.tensors().values().map(|tensor| RowLayout::of(tensor).padded_bytes(limit)).sum()
@@ -54,6 +55,7 @@ impl Footprint {
 
     /// The most that one block of a checkpoint of `stored_bytes` may cost: large enough for a disk
     /// to run at its best, and small enough that several are in flight.
+    #[doc(hidden)]
     pub fn block_bytes(stored_bytes: u64, budget_bytes: u64) -> u64 {
         // The same for every budget that could be fully resident, even with a tied copy left out.
         let scale = budget_bytes.min(stored_bytes / 2);

@@ -21,8 +21,14 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The budget cannot hold one row. The message names the smallest that can.
     BudgetTooSmall,
-    /// The runtime could not provide the weights, or the GPU failed.
-    Runtime,
+    /// A tier of the runtime, or its disk, is full.
+    NoSpace,
+    /// Every thread that holds a lease of the runtime is waiting for another.
+    Deadlock,
+    /// The GPU has failed. Every later call fails too.
+    DeviceLost,
+    /// A transfer or a kernel failed.
+    Io,
 }
 
 impl Error {
@@ -42,14 +48,22 @@ impl Error {
 
 impl From<offramp_sched::Error> for Error {
     fn from(cause: offramp_sched::Error) -> Self {
-        let too_small = cause.kind() == offramp_sched::ErrorKind::BudgetTooSmall;
-        Self::new(if too_small { ErrorKind::BudgetTooSmall } else { ErrorKind::Runtime }, cause)
+        use offramp_sched::ErrorKind as Cause;
+        let kind = match cause.kind() {
+            Cause::InvalidRequest => ErrorKind::InvalidRequest,
+            Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
+            Cause::NoSpace => ErrorKind::NoSpace,
+            Cause::Deadlock => ErrorKind::Deadlock,
+            Cause::DeviceLost => ErrorKind::DeviceLost,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, cause)
     }
 }
 
 impl From<candle_core::Error> for Error {
     fn from(cause: candle_core::Error) -> Self {
-        Self::new(ErrorKind::Runtime, cause)
+        Self::new(ErrorKind::Io, cause)
     }
 }
 

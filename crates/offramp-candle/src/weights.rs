@@ -91,8 +91,7 @@ impl Weights {
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
         let block_limit = block_limit(&checkpoint, budget).min(behind / 8);
         let store = checkpoint.into_store();
-        let engine =
-            DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Runtime, cause))?;
+        let engine = DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Io, cause))?;
         let (source, all_fits) =
             (runtime.attach(store, engine)?, !on_gpu && budget >= footprint.resident_budget_bytes);
         let backing =

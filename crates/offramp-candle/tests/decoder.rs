@@ -210,10 +210,7 @@ fn a_failure_leaves_the_context_as_it_was() {
 
     File::create(&model.file).unwrap();
     let error = decoder.forward(&PROMPT, &mut context).unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::Runtime && error.to_string().contains("truncated"),
-        "{error}"
-    );
+    assert!(error.kind() == ErrorKind::Io && error.to_string().contains("truncated"), "{error}");
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl Store for CudaStore {
     }
 }
 
-impl DeviceMemory for CudaStore {
+// SAFETY: it owns one allocation of its capacity, on the GPU that it is named for, until it is dropped.
+unsafe impl DeviceMemory for CudaStore {
     fn address(&self) -> u64 {
         self.address
     }

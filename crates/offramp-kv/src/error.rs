@@ -21,9 +21,13 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The runtime has too little room. The message says how much more it needs.
     BudgetTooSmall,
-    /// The runtime could not lend blocks.
-    Runtime,
-    /// The operating system refused a file or a thread.
+    /// A tier of the runtime, or its disk, is full.
+    NoSpace,
+    /// Every thread that holds a lease of the runtime is waiting for another.
+    Deadlock,
+    /// The GPU has failed. Every later call fails too.
+    DeviceLost,
+    /// A transfer failed, or the operating system refused a file or a thread.
     Io,
     /// The caller's own code failed, which is this error's source.
     Callback,
@@ -49,7 +53,15 @@ impl Error {
 
 impl From<offramp_sched::Error> for Error {
     fn from(cause: offramp_sched::Error) -> Self {
-        let too_small = cause.kind() == offramp_sched::ErrorKind::BudgetTooSmall;
-        Self::new(if too_small { ErrorKind::BudgetTooSmall } else { ErrorKind::Runtime }, cause)
+        use offramp_sched::ErrorKind as Cause;
+        let kind = match cause.kind() {
+            Cause::InvalidRequest => ErrorKind::InvalidRequest,
+            Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
+            Cause::NoSpace => ErrorKind::NoSpace,
+            Cause::Deadlock => ErrorKind::Deadlock,
+            Cause::DeviceLost => ErrorKind::DeviceLost,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, cause)
     }
 }

@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use offramp_sched::ErrorKind::{NoContents, Transfer};
+use offramp_sched::ErrorKind::{Io, NoContents};
 use offramp_sched::TensorId;
 
 use crate::cache::Core;
@@ -84,7 +84,7 @@ impl Sequence {
             }
             match hand_over(restored, slots) {
                 Ok(outcome) => outcome?,
-                Err(cause) if matches!(cause.kind(), Transfer | NoContents) => {
+                Err(cause) if matches!(cause.kind(), Io | NoContents) => {
                     core.warnings.failed(format_args!("{cause}; such KV blocks count as misses"));
                     slots.iter().for_each(|slot| slot.mark_damaged());
                     break;

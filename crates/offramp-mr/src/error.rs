@@ -62,6 +62,7 @@ impl Error {
 /// A failure that gives the caller's memory back.
 #[derive(thiserror::Error)]
 #[error("{error}")]
+#[non_exhaustive]
 pub struct Refusal<T> {
     /// Why it failed.
     pub error: Error,

@@ -16,6 +16,12 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The runtime has no room for the state. The message says what would work.
     BudgetTooSmall,
+    /// A tier of the runtime, or its disk, is full. Nothing has changed.
+    NoSpace,
+    /// Every thread that holds a lease of the runtime is waiting for another. Nothing has changed.
+    Deadlock,
+    /// The GPU has failed. Every later call fails too.
+    DeviceLost,
     /// A transfer, a file or a device failed. Nothing has changed.
     Io,
     /// The file is damaged, or is not a checkpoint of this optimizer. Nothing has changed.
@@ -54,7 +60,10 @@ impl From<offramp_sched::Error> for Error {
         use offramp_sched::ErrorKind as Cause;
         let kind = match cause.kind() {
             Cause::InvalidRequest => ErrorKind::InvalidRequest,
-            Cause::BudgetTooSmall | Cause::Deadlock => ErrorKind::BudgetTooSmall,
+            Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
+            Cause::NoSpace => ErrorKind::NoSpace,
+            Cause::Deadlock => ErrorKind::Deadlock,
+            Cause::DeviceLost => ErrorKind::DeviceLost,
             _ => ErrorKind::Io,
         };
         Self::new(kind, cause)

@@ -21,7 +21,7 @@ pub enum ErrorKind {
     /// A tier or its disk is full. Nothing was lost.
     NoSpace,
     /// A transfer failed. Its source is intact, so the call may be tried again.
-    Transfer,
+    Io,
     /// The device that holds the compute tier has failed. Every later lease fails too.
     DeviceLost,
     /// The planner found no plan, or the checker refused it.
@@ -46,7 +46,7 @@ impl Error {
         let kind = match cause.kind() {
             offramp_transfer::ErrorKind::InvalidRequest => ErrorKind::InvalidRequest,
             offramp_transfer::ErrorKind::NoSpace => ErrorKind::NoSpace,
-            _ => ErrorKind::Transfer,
+            _ => ErrorKind::Io,
         };
         Self::new(kind, format!("tensor {tensor:?}: {cause}"))
     }

@@ -230,7 +230,7 @@ impl Runtime {
         });
         let host = (space.store() as &dyn Any).downcast_ref::<HostStore>();
         let host = host.ok_or_else(|| Error::invalid("this runtime has no host tier"))?;
-        host.register(registrar).map_err(|cause| Error::new(ErrorKind::Transfer, cause.to_string()))
+        host.register(registrar).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
     }
 
     /// Starts loading tensors that will be leased soon, such as the experts that a router has chosen,

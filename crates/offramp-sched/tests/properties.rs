@@ -104,7 +104,7 @@ fn failed_and_short_transfers_are_reported_and_lose_nothing() {
             let _pass = runtime.pass();
             for step in &steps {
                 while let Err(error) = rig.step(step) {
-                    assert_eq!(error.kind(), ErrorKind::Transfer, "seed {seed}: {error}");
+                    assert_eq!(error.kind(), ErrorKind::Io, "seed {seed}: {error}");
                     errors += 1;
                 }
             }

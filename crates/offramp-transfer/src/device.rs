@@ -26,7 +26,13 @@ pub trait Stream: Debug + Send + Sync {
 }
 
 /// A [`Store`](crate::Store) that is one range of a device's memory.
-pub trait DeviceMemory {
+///
+/// # Safety
+///
+/// Kernels are given its addresses. So for as long as the store lives, [`address`](Self::address) must
+/// not change, and its capacity from there must be device memory that nothing else uses. A store
+/// that is named `cuda:N` must be on that GPU.
+pub unsafe trait DeviceMemory {
     /// The device's address of the store's first byte.
     fn address(&self) -> u64;
 

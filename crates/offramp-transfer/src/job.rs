@@ -107,7 +107,11 @@ impl Job {
     /// reads the target can be queued at once. The listener may submit more jobs.
     ///
     /// The job must still be finished. From here on it may fail only with [`ErrorKind::Lost`].
-    pub fn enqueued(&mut self, fence: Arc<dyn Fence>) {
+    ///
+    /// # Safety
+    ///
+    /// Kernels read the target once `fence` is reached, so the copy must have ended by then.
+    pub unsafe fn enqueued(&mut self, fence: Arc<dyn Fence>) {
         if let Some(listener) = self.on_enqueued.take() {
             notify(listener, fence);
         }

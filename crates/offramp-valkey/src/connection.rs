@@ -6,7 +6,7 @@
 use std::io::{self, BufRead, BufReader, Read, Take, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Parser, RedisResult, ServerError, Value};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
@@ -56,19 +56,14 @@ impl Connection {
 
     /// Sets how long the server may be silent, or take nothing.
     pub(crate) fn set_patience(&self, patience: Duration) -> io::Result<()> {
-        let socket = match self.0.get_ref() {
-            Stream::Plain(socket) => socket,
-            Stream::Tls(tls) => &tls.sock,
-        };
+        let socket = self.0.get_ref().socket();
         socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(patience))
     }
 
     pub(crate) fn send(&mut self, packed: &[u8]) -> io::Result<()> {
-        match self.0.get_mut() {
-            Stream::Plain(socket) => socket.write_all(packed),
-            Stream::Tls(tls) => tls.write_all(packed).and_then(|()| tls.flush()),
-        }
+        self.0.get_mut().write_all(packed)?;
+        self.0.get_mut().flush()
     }
 
     /// Hands the next reply to `take`, unless it is a refusal.
@@ -121,18 +116,59 @@ impl Connection {
     }
 }
 
-impl Read for Stream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+impl Stream {
+    fn socket(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => &tls.sock,
+        }
+    }
+
+    /// Any signal interrupts a socket that has a timeout, and the kernel then starts that time afresh.
+    fn despite_signals<T>(
+        &mut self,
+        mut call: impl FnMut(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let start = Instant::now();
         loop {
-            let outcome = match self {
-                Self::Plain(socket) => socket.read(buffer),
-                Self::Tls(tls) => tls.read(buffer),
-            };
-            // A socket with a timeout is interrupted by any signal, whatever its handler's flags.
-            if !matches!(&outcome, Err(cause) if cause.kind() == io::ErrorKind::Interrupted) {
-                return outcome;
+            match call(self) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
+                    if self
+                        .socket()
+                        .read_timeout()?
+                        .is_some_and(|patience| start.elapsed() > patience)
+                    {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
+                }
+                outcome => return outcome,
             }
         }
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.despite_signals(|stream| match stream {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Tls(tls) => tls.read(buffer),
+        })
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.despite_signals(|stream| match stream {
+            Self::Plain(socket) => socket.write(bytes),
+            Self::Tls(tls) => tls.write(bytes),
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.despite_signals(|stream| match stream {
+            Self::Plain(_) => Ok(()),
+            Self::Tls(tls) => tls.flush(),
+        })
     }
 }
 

@@ -73,9 +73,10 @@ impl Node {
             connection.parse()
         };
         if let Some(password) = self.login.password()
-            && ask(redis::cmd("AUTH").arg(self.login.username()).arg(password))? != Value::Okay
+            && let Value::ServerError(refusal) =
+                ask(redis::cmd("AUTH").arg(self.login.username()).arg(password))?
         {
-            return Err((redis::ErrorKind::AuthenticationFailed, "refused").into());
+            return Err(refusal.into());
         }
         if self.login.db() != 0 {
             ask(redis::cmd("SELECT").arg(self.login.db()))?.extract_error()?;
@@ -102,9 +103,9 @@ impl Node {
     }
 
     pub(crate) fn failure(&self, cause: &RedisError) -> Error {
-        match cause.kind() {
+        match cause.code() {
             _ if cause.is_timeout() => self.error("it did not answer within the deadline"),
-            redis::ErrorKind::AuthenticationFailed => self.error("it refused the user or password"),
+            Some("WRONGPASS") => self.error("it refused the user or password"),
             _ => self.error(cause),
         }
     }

@@ -17,10 +17,9 @@ pub(crate) struct Certificates {
 
 impl Certificates {
     pub(crate) fn config(&self) -> Result<Arc<ClientConfig>, Box<dyn Error>> {
-        let all = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
         let mut roots = RootCertStore::empty();
         match &self.roots {
-            Some(pem) => all(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
+            Some(pem) => certificates(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
             None => {
                 _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
             }
@@ -35,10 +34,20 @@ impl Certificates {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
         Ok(Arc::new(match &self.identity {
-            Some((chain, key)) => {
-                config.with_client_auth_cert(all(chain)?, PrivateKeyDer::from_pem_slice(key)?)?
-            }
+            Some((chain, key)) => config.with_client_auth_cert(
+                certificates(chain)?,
+                PrivateKeyDer::from_pem_slice(unmarked(key))?,
+            )?,
             None => config.with_no_client_auth(),
         }))
     }
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Box<dyn Error>> {
+    let all = CertificateDer::pem_slice_iter(unmarked(pem)).collect::<Result<Vec<_>, _>>()?;
+    if all.is_empty() { Err("there is no PEM certificate in them".into()) } else { Ok(all) }
+}
+
+fn unmarked(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }

@@ -40,6 +40,7 @@ fn a_url_is_read_as_pasted_and_never_shows_its_password() {
         plain().timeout(Duration::ZERO),
         plain().expiry(Duration::MAX),
         plain().root_certificates(""),
+        Client::builder("rediss://host").root_certificates("not PEM"),
     ] {
         assert_eq!(builder.build().unwrap_err().kind(), ErrorKind::InvalidRequest);
     }
@@ -106,6 +107,7 @@ fn a_password_that_the_server_echoes_is_hidden() {
     );
     let error = client.contains(&[KEY]).remove(0).unwrap_err();
     assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+    assert!(error.to_string().contains("unknown command"), "{error}");
 }
 
 #[test]

@@ -231,7 +231,9 @@ mod valkey {
         let with =
             |credentials: &str| Client::builder(&format!("rediss://{credentials}127.0.0.1:{port}"));
         let trusting = |credentials| {
-            with(credentials).root_certificates(&*cert).identity(cert.clone(), key.clone())
+            with(credentials)
+                .root_certificates([b"\xef\xbb\xbf", &*cert].concat())
+                .identity(cert.clone(), key.clone())
         };
         let keys = keys(0, 5);
         assert_eq!(put(&trusting("default:hunter%2F2@").build().unwrap(), &keys), 5);

@@ -172,7 +172,7 @@ impl Builder {
         let registrars = loan.into_iter().flat_map(Loan::registrars);
         let pool =
             registrars.fold(pool, offramp_mr::Builder::registrar).strategy(MRManageStrategy::Raw);
-        let pool = pool.build().map_err(offramp_transfer::Error::from)?;
+        let pool = pool.build()?;
         let store = HostStore::in_pool(&pool, bytes)?;
         notes.extend(
             pool.stats().numa_refusal.map(|cause| format!("Host memory is not bound: {cause}.")),

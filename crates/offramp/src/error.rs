@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-/// Why a runtime could not be built, or a model fetched or opened.
+/// Why a runtime could not be built or a model opened. Every layer's error converts into it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -20,14 +20,22 @@ pub enum ErrorKind {
     Unsupported,
     /// The budget is too small. The message names the smallest that works.
     BudgetTooSmall,
-    /// The machine has less memory or disk free than was asked for.
+    /// A tier or a disk is full, or the machine has less memory free than was asked for.
     NoSpace,
+    /// Every thread that holds a lease is waiting for another.
+    Deadlock,
+    /// A tensor was never written, or its only copy is gone.
+    NoContents,
+    /// An optimizer is half updated, and refuses all work until it is restored.
+    NeedsRestore,
     /// The hub could not provide the model.
     Download,
     /// The other machine could not lend its memory.
     Remote,
-    /// The GPU or its driver is missing, too old or failed.
+    /// The GPU or its driver is missing or too old, or refused a call.
     Device,
+    /// The GPU has failed. Every later call fails too.
+    DeviceLost,
     /// The operating system refused a file, a thread or a transfer.
     Io,
 }
@@ -59,18 +67,19 @@ macro_rules! from_layer {
 }
 
 from_layer!(offramp_catalog: InvalidData, else InvalidRequest);
+from_layer!(offramp_mr: InvalidRequest NoSpace, else Io);
 from_layer!(offramp_plan: BudgetTooSmall, else InvalidData);
-from_layer!(offramp_sched: InvalidRequest BudgetTooSmall NoSpace, else Io);
+from_layer!(offramp_sched: InvalidRequest BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io);
 from_layer!(offramp_topo: Unsupported Io, else InvalidData);
 from_layer!(offramp_transfer: InvalidRequest InvalidData NoSpace, else Io);
 #[cfg(feature = "candle")]
-from_layer!(offramp_candle: InvalidRequest InvalidData Unsupported BudgetTooSmall, else Io);
+from_layer!(offramp_candle: InvalidRequest InvalidData Unsupported BudgetTooSmall NoSpace Deadlock DeviceLost, else Io);
 #[cfg(feature = "cuda")]
-from_layer!(offramp_cuda: InvalidRequest NoSpace, else Device);
+from_layer!(offramp_cuda: InvalidRequest NoSpace DeviceLost, else Device);
 #[cfg(feature = "kv")]
-from_layer!(offramp_kv: InvalidRequest InvalidData BudgetTooSmall, else Io);
+from_layer!(offramp_kv: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost, else Io);
 #[cfg(feature = "optim")]
-from_layer!(offramp_optim: InvalidRequest InvalidData BudgetTooSmall, else Io);
+from_layer!(offramp_optim: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost NeedsRestore, else Io);
 #[cfg(feature = "rdma")]
 from_layer!(offramp_rdma: InvalidRequest, else Remote);
 #[cfg(feature = "valkey")]

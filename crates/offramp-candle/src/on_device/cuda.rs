@@ -51,7 +51,7 @@ pub(crate) fn ordered(
     }
     let joined = offramp_cuda::Device::join(stream.context().clone());
     let stream = joined.and_then(|joined| joined.stream(stream));
-    Ok(runtime.on_stream(stream.map_err(|cause| Error::new(ErrorKind::Runtime, cause))?))
+    Ok(runtime.on_stream(stream.map_err(|cause| Error::new(ErrorKind::Io, cause))?))
 }
 
 /// The block's values, flat, in a tensor of their own.

@@ -47,6 +47,10 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
             options.machine.is_none(),
             "{input} is a model, and --machine is for traces: use --gpu, --host-memory and --disk"
         );
+        ensure!(
+            options.input.exists(),
+            "there is no {input}: name a config.json or its folder, not a hub model"
+        );
         return model::run(options, json);
     }
     ensure!(

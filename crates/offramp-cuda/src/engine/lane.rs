@@ -86,7 +86,10 @@ impl Lane {
         match unsafe { self.queue.push(&fences, &copies) } {
             Ok(fence) => {
                 let onto_a_device = |job: &&mut Job| job.target().device_address().is_some();
-                jobs.iter_mut().filter(onto_a_device).for_each(|job| job.enqueued(fence.clone()));
+                for job in jobs.iter_mut().filter(onto_a_device) {
+                    // SAFETY: the fence was recorded after all of these jobs' copies.
+                    unsafe { job.enqueued(fence.clone()) };
+                }
                 // If the thread is gone, the jobs drop here and report themselves abandoned.
                 let _ = finisher.send((jobs, fence));
             }

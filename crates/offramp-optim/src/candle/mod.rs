@@ -99,9 +99,9 @@ impl Offloaded {
         &self.optimizer
     }
 
-    /// The same, for changing one group's rule.
-    pub fn inner_mut(&mut self) -> &mut Optimizer {
-        &mut self.optimizer
+    /// As [`Optimizer::set_rule`].
+    pub fn set_rule(&mut self, group: usize, rule: impl Into<Rule>) -> Result<(), Error> {
+        self.optimizer.set_rule(group, rule)
     }
 
     /// What the latest step did, which the trait's `step` cannot return.

@@ -107,6 +107,7 @@ impl From<offramp_cuda::Error> for Error {
     fn from(cause: offramp_cuda::Error) -> Self {
         match cause.kind() {
             offramp_cuda::ErrorKind::InvalidRequest => Self::invalid(cause),
+            offramp_cuda::ErrorKind::DeviceLost => Self::new(crate::ErrorKind::DeviceLost, cause),
             _ => Self::new(crate::ErrorKind::Io, cause),
         }
     }

@@ -167,7 +167,8 @@ impl Store for Device {
     }
 }
 
-impl DeviceMemory for Device {
+// SAFETY: only the simulation uses its addresses, as indices.
+unsafe impl DeviceMemory for Device {
     fn address(&self) -> u64 {
         BASE
     }
@@ -190,7 +191,8 @@ impl Engine for Device {
             let job = Arc::new(Mutex::new(Some(job)));
             let mut held = job.lock();
             let end = self.push(lane, Some(Work::Copy(job.clone())));
-            held.as_mut().unwrap().enqueued(Arc::new(end));
+            // SAFETY: `end` follows the copy in its queue.
+            unsafe { held.as_mut().unwrap().enqueued(Arc::new(end)) };
         }
     }
 }

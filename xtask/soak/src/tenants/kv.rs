@@ -117,7 +117,10 @@ impl Tenant for Serving {
             Ok(()) => {}
             Err(cause) if cause.kind() == ErrorKind::Callback => Event::CancelledRequests.add(1),
             Err(cause) => {
-                return Outcome::of_failure(cause.clone(), cause.kind() == ErrorKind::Runtime);
+                return Outcome::of_failure(
+                    cause.clone(),
+                    matches!(cause.kind(), ErrorKind::Io | ErrorKind::NoSpace),
+                );
             }
         }
         Ok(Outcome::Done)

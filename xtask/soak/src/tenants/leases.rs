@@ -151,7 +151,7 @@ impl Tenant for Leasing {
         let worked = if rng.u8(..24) == 0 { self.passes(rng) } else { self.one_lease(rng) };
         let Err(cause) = worked else { return Ok(Outcome::Done) };
         let cause: Error = cause.downcast()?;
-        let is_explicable = matches!(cause.kind(), ErrorKind::Transfer | ErrorKind::NoSpace)
+        let is_explicable = matches!(cause.kind(), ErrorKind::Io | ErrorKind::NoSpace)
             || cause.kind() == ErrorKind::NoContents && self.may_lose_contents;
         Outcome::of_failure(cause, is_explicable)
     }

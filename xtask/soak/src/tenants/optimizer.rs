@@ -183,7 +183,10 @@ impl Tenant for Training {
             }
             Ok(_) => {}
             Err(cause) => {
-                let is_explicable = matches!(cause.kind(), ErrorKind::Io | ErrorKind::NeedsRestore);
+                let is_explicable = matches!(
+                    cause.kind(),
+                    ErrorKind::Io | ErrorKind::NoSpace | ErrorKind::NeedsRestore
+                );
                 return Outcome::of_failure(cause, is_explicable);
             }
         }

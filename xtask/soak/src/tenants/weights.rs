@@ -96,7 +96,10 @@ impl Tenant for Decoding {
                 }
                 Ok(Outcome::Done)
             }
-            Err(cause) => Outcome::of_failure(cause.clone(), cause.kind() == ErrorKind::Runtime),
+            Err(cause) => Outcome::of_failure(
+                cause.clone(),
+                matches!(cause.kind(), ErrorKind::Io | ErrorKind::NoSpace),
+            ),
         }
     }
 

@@ -36,7 +36,8 @@ impl Store for Gpu {
     }
 }
 
-impl DeviceMemory for Gpu {
+// SAFETY: it owns the memory at its address, which stands in for a GPU's and meets no kernel.
+unsafe impl DeviceMemory for Gpu {
     fn address(&self) -> u64 {
         self.0.as_non_null().cast::<u8>().as_ptr().expose_provenance() as u64
     }
