@@ -165,7 +165,7 @@ entry_points! {
     ) {
         refuse_if(driver.controls.get("dma_buf") == 0, NOT_SUPPORTED)?;
         require(kind == 1 && flags <= 1, INVALID_VALUE, "unknown handle type or flags")?;
-        let aligned = (address | bytes).is_multiple_of(rustix::param::page_size() as u64);
+        let aligned = (address | bytes).is_multiple_of(getpagesize() as u64);
         require(aligned, INVALID_VALUE, "the range is not aligned to host pages")?;
         // A memfd cannot start part of the way in.
         let Place::Device(held, 0) = driver.device_place(address, bytes)? else {
@@ -173,4 +173,9 @@ entry_points! {
         };
         give(out, held.file.try_clone().or(Err(Refusal::Plain(OUT_OF_MEMORY)))?.into_raw_fd())
     }
+}
+
+// rustix's own crashes under valgrind.
+unsafe extern "C" {
+    safe fn getpagesize() -> c_int;
 }

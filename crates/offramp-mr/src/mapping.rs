@@ -9,7 +9,9 @@ pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// The size of an ordinary page, which is what slabs are rounded up to.
 pub fn page_bytes() -> u64 {
-    rustix::param::page_size() as u64
+    // rustix would look into the kernel's vDSO first, which crashes a program under valgrind.
+    // SAFETY: it takes a plain number, and this one cannot fail.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
 /// Anonymous memory. It costs nothing until it is touched.
@@ -85,7 +87,7 @@ impl Mapping {
     ///
     /// Nothing else may be using the memory.
     pub(crate) unsafe fn touch(&self) {
-        for offset in (0..self.len).step_by(rustix::param::page_size()) {
+        for offset in (0..self.len).step_by(page_bytes() as usize) {
             // SAFETY: `offset` is inside the writable mapping, which the caller has to itself.
             unsafe { self.start.add(offset).write_volatile(0) };
         }
