@@ -53,12 +53,7 @@ pub(crate) struct PeerEngine(Option<Sabotage>);
 impl PeerEngine {
     pub(crate) fn new(sabotage: Option<Sabotage>) -> Self {
         if sabotage == Some(Sabotage::Leak) {
-            thread::spawn(|| {
-                let _kept = hint::black_box((File::open("/dev/null"), vec![1u8; PEER_BYTES]));
-                loop {
-                    thread::park();
-                }
-            });
+            (0..4).for_each(|_| leak());
         }
         Self(sabotage)
     }
@@ -144,4 +139,16 @@ impl KeyedStore for Pool {
         };
         entries.iter().map(put).collect()
     }
+}
+
+/// Leaves a thread behind, with a descriptor and some memory.
+fn leak() {
+    // The C library keeps smaller stacks for reuse, so one of those may add no mapping.
+    let spawned = thread::Builder::new().stack_size(64 << 20).spawn(|| {
+        let _kept = hint::black_box((File::open("/dev/null"), vec![1u8; PEER_BYTES]));
+        loop {
+            thread::park();
+        }
+    });
+    spawned.expect("a thread starts");
 }
