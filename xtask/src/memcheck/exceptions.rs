@@ -8,6 +8,10 @@ pub(super) const LEFT_OUT: &[(&str, &str)] = &[
         "refusals_fall_back_and_are_reported",
         "valgrind has no seccomp call. AddressSanitizer runs it",
     ),
+    (
+        "a_reused_address_gets_a_fresh_key_on_whole_pages_and_the_mappings_stay_flat",
+        "it counts the process's mappings, and valgrind adds its own",
+    ),
     ("a_million_random_allocations_leave_pinned_memory_flat", SLOW),
     ("a_prompt_longer_than_one_pass_gives_the_same_bits", SLOW),
     ("logits_are_bit_identical_across_budgets_threads_and_chunks", SLOW),
