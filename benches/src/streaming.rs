@@ -34,7 +34,7 @@ pub(crate) struct Options {
     /// A folder with 3 GB free, on the disk to measure [default: the build's]
     #[arg(long)]
     folder: Option<PathBuf>,
-    #[arg(long, default_value = "5")]
+    #[arg(long, default_value = "9")]
     rounds: NonZeroUsize,
 }
 

@@ -94,6 +94,10 @@ impl Builder {
         let gpu = match self.device.or(self.needs.map(|_| Device::Auto)) {
             None | Some(Device::Cpu) => None,
             Some(Device::Cuda(index)) => Some(open_gpu(index, self.needs.is_some())?),
+            Some(Device::Auto) if !cfg!(feature = "candle-cuda") => {
+                notes.push("Running on the CPU: a GPU needs the `candle-cuda` feature.".into());
+                None
+            }
             Some(Device::Auto) => open_gpu(0, true)
                 .inspect_err(|cause| notes.push(format!("Running on the CPU: {cause}.")))
                 .ok(),
