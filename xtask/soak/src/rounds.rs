@@ -54,13 +54,14 @@ pub(crate) fn run(options: &Options, seed: u64, folder: &Path) -> Result<Vec<(St
     let quota = u64::from(options.seconds) * TRANSFERS_IN_TEN_MINUTES / 600;
     let spell = LONGEST_SPELL.min(duration / 40);
     let (start, mut reported) = (Instant::now(), Instant::now());
-    let (mut history, mut round) = (History::default(), 0);
+    let (mut history, mut round, mut threads) = (History::default(), 0, u64::MAX);
     while round < MIN_ROUNDS || start.elapsed() < duration || Event::Transfers.count() < quota {
         let is_warming_up = round < WARM_UP_ROUNDS || start.elapsed() < duration / 5;
         let storm = Storm::PASSING[round % Storm::PASSING.len()];
         run.spell(&mut rig, &mut tenants, Some(storm), spell)?;
         run.spell(&mut rig, &mut tenants, None, spell)?;
-        let threads = count_threads()?;
+        // Any one count may include a workload's thread that is still ending.
+        threads = threads.min(count_threads()?);
         run.brief_life(round, spell / 3)?;
         history.sample(is_warming_up, threads)?;
         round += 1;
