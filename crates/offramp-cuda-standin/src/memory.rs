@@ -176,6 +176,7 @@ entry_points! {
 }
 
 // rustix's own crashes under valgrind.
+// SAFETY: this is libc's signature, and the function only reads a constant.
 unsafe extern "C" {
     safe fn getpagesize() -> c_int;
 }

@@ -51,11 +51,13 @@ impl Mapping {
             let _ = mm::munmap(raw, head);
             let _ = mm::munmap(start.byte_add(len), HUGE_PAGE_BYTES - head);
             let _ = mm::madvise(start, len, Advice::LinuxHugepage);
-            // Copy-on-write after a fork would detach the pages that a device is writing.
-            let _ = mm::madvise(start, len, Advice::LinuxDontFork);
         }
         let start = NonNull::new(start.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, len, owner: getpid(), condemned: false.into() })
+        let mapping = Self { start, len, owner: getpid(), condemned: false.into() };
+        // Copy-on-write after a fork would detach the pages that a device is writing.
+        // SAFETY: the range is this mapping, whose bytes the advice does not change.
+        unsafe { mm::madvise(start.as_ptr().cast(), len, Advice::LinuxDontFork) }?;
+        Ok(mapping)
     }
 
     /// Makes every page that is touched from now on come from `node`.
@@ -85,7 +87,7 @@ impl Mapping {
     ///
     /// # Safety
     ///
-    /// Nothing else may be using the memory.
+    /// Nothing else may be using the memory, and the process may not be a forked child of its owner.
     pub(crate) unsafe fn touch(&self) {
         for offset in (0..self.len).step_by(page_bytes() as usize) {
             // SAFETY: `offset` is inside the writable mapping, which the caller has to itself.
