@@ -25,9 +25,9 @@ const EXAMPLES: &[&str] = &[
     "offramp kv replay conversation.jsonl --capacity 1000,10000,50000",
     "zcat agents.jsonl.gz | offramp kv replay - --capacity 20000",
     "offramp serve --listen 10.0.0.2:7471 --bytes 64GiB --token-file secret.txt",
-    "offramp completions bash > ~/.local/share/bash-completion/completions/offramp",
-    "offramp completions zsh > ~/.zfunc/_offramp",
-    "offramp completions fish > ~/.config/fish/completions/offramp.fish",
+    "offramp completions bash >> ~/.bash_completion",
+    "offramp completions zsh > ${fpath[1]}/_offramp",
+    "offramp completions fish | source",
 ];
 
 pub(crate) fn attach(command: Command) -> Command {
@@ -52,8 +52,8 @@ fn starting_with(path: String) -> impl Iterator<Item = &'static str> {
 
 /// A line without what it is piped from or written to.
 fn invocation(line: &str) -> &str {
-    let piped = line.rsplit_once(" | ").map_or(line, |(_, last)| last);
-    piped.split_once(" > ").map_or(piped, |(first, _)| first)
+    let piped = line.split(" | ").find(|part| part.starts_with("offramp ")).unwrap_or(line);
+    piped.split_once(" >").map_or(piped, |(first, _)| first)
 }
 
 #[cfg(test)]
@@ -68,7 +68,7 @@ mod tests {
         let path = [path, &[command.get_name()]].concat();
         let help = command.get_after_help().unwrap().to_string();
         for line in help.split('\n').skip(1) {
-            let words = shlex::split(invocation(line)).unwrap();
+            let words = shlex::split(invocation(line.trim())).unwrap();
             assert!(words.iter().take(path.len()).eq(&path), "{path:?} has the example {line:?}");
             Cli::try_parse_from(words).map_err(|error| format!("{line}: {error}")).unwrap();
         }

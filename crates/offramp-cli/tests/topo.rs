@@ -184,5 +184,7 @@ fn doctor_tries_the_spill_folder() {
     assert_eq!(spill(env!("CARGO_TARGET_TMPDIR").as_ref()), None);
     assert!(spill("/dev/shm".as_ref()).unwrap().contains("is on tmpfs"));
     assert!(spill("/no/such/folder".as_ref()).unwrap().contains("/no/such/folder"));
+    let advice = offramp("doctor --spill-folder /no/such/folder").output().unwrap().stdout;
+    assert!(String::from_utf8(advice).unwrap().contains("name a writable folder"));
     assert!(text(&mut offramp("doctor")).contains(" io_uring "));
 }

@@ -9,23 +9,25 @@ use super::{Finding, Status};
 use crate::placement::mounts;
 use crate::scratch;
 
-const MOVE_IT: &str = "set TMPDIR to a writable folder on a local disk";
+const SET_TMPDIR: &str = "set TMPDIR to a writable folder on a local disk";
+const NAME_ANOTHER: &str = "name a writable folder on a local disk";
 const REMOTE: [&str; 7] = ["nfs", "nfs4", "cifs", "smb3", "9p", "lustre", "ceph"];
 
 pub(super) fn examine(folder: Option<&Path>) -> Vec<Finding> {
+    let remedy = if folder.is_some() { NAME_ANOTHER } else { SET_TMPDIR };
     let Some(folder) = folder.map(Path::to_owned).or_else(scratch::disk_folder) else {
         let message = "$TMPDIR, /var/tmp and the current folder are all on tmpfs or read-only, so nothing can spill";
-        return vec![Status::Error.of("spill", message, MOVE_IT)];
+        return vec![Status::Error.of("spill", message, remedy)];
     };
     let engine = DiskStore::spill(&folder, ALIGNMENT, IoMode::IoUring)
         .and_then(|store| DiskEngine::new(&store));
     match engine {
-        Ok(engine) => vec![spill(&folder, &engine), io_uring(&engine)],
-        Err(cause) => vec![Status::Error.of("spill", cause.to_string(), MOVE_IT)],
+        Ok(engine) => vec![spill(&folder, &engine, remedy), io_uring(&engine, remedy)],
+        Err(cause) => vec![Status::Error.of("spill", cause.to_string(), remedy)],
     }
 }
 
-fn spill(folder: &Path, engine: &DiskEngine) -> Finding {
+fn spill(folder: &Path, engine: &DiskEngine, remedy: &str) -> Finding {
     let mounts = mounts::all(Path::new("/"));
     let kind = mounts::holding(&mounts, folder)
         .map_or("an unknown file system", |mount| &mount.file_system);
@@ -44,13 +46,13 @@ fn spill(folder: &Path, engine: &DiskEngine) -> Finding {
             return Finding::ok("spill", place + &room.unwrap_or_default());
         }
     };
-    status.of("spill", format!("{place}, {trouble}"), MOVE_IT)
+    status.of("spill", format!("{place}, {trouble}"), remedy)
 }
 
-fn io_uring(engine: &DiskEngine) -> Finding {
+fn io_uring(engine: &DiskEngine, remedy: &str) -> Finding {
     match engine.io_mode() {
         IoMode::IoUring => Finding::ok("io_uring", "io_uring works"),
-        IoMode::Buffered => Status::Unknown.of("io_uring", "without direct I/O, io_uring is not tried", MOVE_IT),
+        IoMode::Buffered => Status::Unknown.of("io_uring", "without direct I/O, io_uring is not tried", remedy),
         _ => Status::Warning.of(
             "io_uring",
             format!("io_uring is denied, so the disk gets {}", engine.mode()),
