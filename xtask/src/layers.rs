@@ -27,7 +27,7 @@ const WORKLOAD: &str = "sched plan transfer mr cuda";
 pub(crate) fn run() -> Result<()> {
     let violations = violations(&metadata()?);
     ensure!(violations.is_empty(), "{}", violations.join("\n"));
-    println!("every crate keeps to its layer");
+    eprintln!("every crate keeps to its layer");
     Ok(())
 }
 

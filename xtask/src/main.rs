@@ -61,16 +61,22 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+    // For the tasks that have nothing else to report.
+    let passed = |()| {
+        if cli.json {
+            println!("{}", serde_json::json!({"passed": true}));
+        }
+    };
     match cli.task {
-        Task::Api(options) => api::run(&options),
+        Task::Api(options) => api::run(&options).map(passed),
         Task::Bench(options) => bench::run(&options, cli.json),
         Task::Bundle(options) => cuda::bundle::run(&options, cli.json),
-        Task::Codegen(options) => codegen::run(&options),
+        Task::Codegen(options) => codegen::run(&options).map(passed),
         Task::Cuda(options) => cuda::toolkit::run(&options, cli.json),
         Task::Examples(options) => examples::run(&options, cli.json),
         Task::Features(options) => features::run(&options, cli.json),
         Task::Fuzz(options) => fuzz::run(&options, cli.json),
-        Task::Layers => layers::run(),
+        Task::Layers => layers::run().map(passed),
         Task::Matrix(options) => matrix::run(&options, cli.json),
         Task::Memcheck(options) => memcheck::run(&options, cli.json),
         Task::Package(options) => package::run(&options, cli.json),

@@ -1,8 +1,9 @@
 //! Builds and starts the program in `xtask/soak`, so that xtask itself compiles without candle.
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::cargo::{cargo, executables};
@@ -21,7 +22,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let programs = executables(&mut build, false)?;
     let program = programs.iter().find(|program| program.ends_with("offramp-soak"));
     let mut soak = Command::new(program.context("cargo built no soak test")?);
-    let status = soak.args(json.then_some("--json")).args(&options.options).status()?;
-    ensure!(status.success(), "the soak test ended with {status}");
-    Ok(())
+    let cause = soak.args(json.then_some("--json")).args(&options.options).exec();
+    Err(cause).context("cannot start the soak test")
 }

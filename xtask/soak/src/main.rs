@@ -34,7 +34,7 @@ struct Options {
     /// Repeat a run's choices, though not the order in which its threads make them [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// Run only this workload. May be repeated
+    /// Run only this workload, with no least number of transfers. May be repeated
     #[arg(long, value_enum, value_name = "WORKLOAD")]
     only: Vec<Workload>,
     /// Count a call as deadlocked after this many seconds

@@ -51,7 +51,9 @@ pub(crate) fn run(options: &Options, seed: u64, folder: &Path) -> Result<Vec<(St
     let (mut rig, mut tenants) = run.open(LASTING)?;
 
     let duration = Duration::from_secs(options.seconds.into());
-    let quota = u64::from(options.seconds) * TRANSFERS_IN_TEN_MINUTES / 600;
+    // Some workloads alone make no transfer that counts.
+    let pace = if options.only.is_empty() { TRANSFERS_IN_TEN_MINUTES } else { 0 };
+    let quota = u64::from(options.seconds) * pace / 600;
     let spell = LONGEST_SPELL.min(duration / 40);
     let (start, mut reported) = (Instant::now(), Instant::now());
     let (mut history, mut round, mut threads) = (History::default(), 0, u64::MAX);

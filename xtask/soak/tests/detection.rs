@@ -41,3 +41,11 @@ fn what_is_left_behind_is_growth() {
         assert!(failure.contains(&format!("{measure} from")), "{failure}");
     }
 }
+
+#[test]
+fn a_workload_that_makes_no_counted_transfer_still_ends() {
+    let mut soak = Command::new(env!("CARGO_BIN_EXE_offramp-soak"));
+    soak.args(["--seconds=1", "--only=tickets", "--folder", env!("CARGO_TARGET_TMPDIR")]);
+    let output = soak.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

@@ -40,7 +40,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// Writes a file that `task` generates or, with `check`, fails if it is stale.
 pub(crate) fn emit(path: &str, text: &str, check: bool, task: &str) -> Result<()> {
     if fs::read_to_string(path).is_ok_and(|committed| committed.lines().eq(text.lines())) {
-        println!("{path} is current");
+        eprintln!("{path} is current");
         return Ok(());
     }
     ensure!(!check, "{path} differs from its sources: run `cargo xtask {task}`");

@@ -18,7 +18,7 @@ pub(super) fn generate(devices: &[Row], sources: &[Row]) -> Result<Vec<Value>> {
     let samples = samples.collect::<Result<Vec<_>>>()?;
     let held_out = held_out_errors(&samples);
     let (mut families, mut fitted) = (Vec::new(), Vec::new());
-    println!(
+    eprintln!(
         "{:<14}{:>5}{:>18}{:>18}",
         "error in %", "rows", "fitted p50, p90", "held out p50, p90"
     );
@@ -82,5 +82,5 @@ fn print_errors(name: &str, fitted: &[f64], held_out: &[f64]) {
     let [fitted_pair, held_out_pair] = [fitted, held_out].map(|errors| {
         format!("{:.1}, {:.1}", 100.0 * quantile(errors, 0.5), 100.0 * quantile(errors, 0.9))
     });
-    println!("{name:<14}{:>5}{fitted_pair:>18}{held_out_pair:>18}", fitted.len());
+    eprintln!("{name:<14}{:>5}{fitted_pair:>18}{held_out_pair:>18}", fitted.len());
 }
