@@ -70,9 +70,10 @@ mod tests {
     fn an_engine_that_fell_back_is_reported() {
         let folder = scratch::disk_folder().unwrap();
         let engine = |mode| DiskEngine::new(&DiskStore::spill(&folder, 0, mode).unwrap()).unwrap();
-        assert!(io_uring(&engine(IoMode::Threads)).remedy.unwrap().contains("seccomp"));
+        let threads = io_uring(&engine(IoMode::Threads), SET_TMPDIR);
+        assert!(threads.remedy.unwrap().contains("seccomp"));
         let buffered = engine(IoMode::Buffered);
-        assert_eq!(io_uring(&buffered).status, Status::Unknown);
-        assert_eq!(spill(&folder, &buffered).status, Status::Warning);
+        assert_eq!(io_uring(&buffered, SET_TMPDIR).status, Status::Unknown);
+        assert_eq!(spill(&folder, &buffered, SET_TMPDIR).status, Status::Warning);
     }
 }
