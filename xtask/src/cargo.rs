@@ -32,13 +32,17 @@ pub(crate) fn published(metadata: &Value) -> impl Iterator<Item = &Value> {
     packages.filter(|package| package["publish"].is_null())
 }
 
-/// Runs a build, and returns its test programs or else its other programs.
-pub(crate) fn executables(build: &mut Command, tests: bool) -> Result<Vec<PathBuf>> {
+/// Runs a build, and returns what cargo reported of it.
+pub(crate) fn build_messages(build: &mut Command) -> Result<Vec<Value>> {
     let output =
         build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the build failed");
-    let messages =
-        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-    let wanted = messages.filter(|message| message["profile"]["test"] == tests);
+    Ok(serde_json::Deserializer::from_slice(&output.stdout).into_iter().flatten().collect())
+}
+
+/// Runs a build, and returns its test programs or else its other programs.
+pub(crate) fn executables(build: &mut Command, tests: bool) -> Result<Vec<PathBuf>> {
+    let messages = build_messages(build)?;
+    let wanted = messages.iter().filter(|message| message["profile"]["test"] == tests);
     Ok(wanted.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect())
 }

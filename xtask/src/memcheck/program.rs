@@ -1,7 +1,7 @@
 //! Building test programs, and running some of their tests.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Tool;
 use super::exceptions::{LEAKING, names};
+use crate::cargo::build_messages;
 
 pub(super) struct Program {
     pub(super) package: String,
@@ -30,11 +31,8 @@ pub(super) struct Row {
 
 /// Runs a build, and returns the test programs of `packages`.
 pub(super) fn build(cargo: &mut Command, packages: &[&str]) -> Result<Vec<Program>> {
-    let output =
-        cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the build failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let mut programs = Vec::from_iter(messages.flatten().filter_map(Program::announced_by));
+    let messages = build_messages(cargo)?;
+    let mut programs = Vec::from_iter(messages.into_iter().filter_map(Program::announced_by));
     programs.retain(|program| packages.contains(&&*program.package));
     for package in packages {
         ensure!(programs.iter().any(|it| it.package == *package), "{package} has no test program");
