@@ -94,10 +94,6 @@ impl Builder {
         let gpu = match self.device.or(self.needs.map(|_| Device::Auto)) {
             None | Some(Device::Cpu) => None,
             Some(Device::Cuda(index)) => Some(open_gpu(index, self.needs.is_some())?),
-            Some(Device::Auto) if !cfg!(feature = "candle-cuda") => {
-                notes.push("Running on the CPU: a GPU needs the `candle-cuda` feature.".into());
-                None
-            }
             Some(Device::Auto) => open_gpu(0, true)
                 .inspect_err(|cause| notes.push(format!("Running on the CPU: {cause}.")))
                 .ok(),
@@ -207,12 +203,12 @@ type Gpu = crate::gpu::Gpu;
 #[cfg(not(feature = "cuda"))]
 type Gpu = std::convert::Infallible;
 
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
 fn open_gpu(index: usize, needs_kernels: bool) -> Result<Gpu, Error> {
     #[cfg(feature = "cuda")]
     if cfg!(feature = "candle-cuda") || !needs_kernels {
         return Gpu::open(index);
     }
     let feature = if needs_kernels { "candle-cuda" } else { "cuda" };
-    let message = format!("this build lacks the `{feature}` feature, which cuda:{index} needs");
-    Err(Error::new(ErrorKind::Device, message))
+    Err(Error::new(ErrorKind::Device, format!("a GPU needs the `{feature}` feature")))
 }
