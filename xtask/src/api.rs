@@ -25,6 +25,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     // Together, the workspace's members turn on every feature that needs no toolkit.
     let mut doc = cargo("doc --quiet --workspace --no-deps --lib");
     doc.args(["--features", "offramp/jemalloc,offramp/optim,offramp-transfer/testing"]);
+    doc.args(["--features", "offramp-unify/below-jemalloc"]);
     doc.env("RUSTDOC", std::path::absolute("xtask/rustdoc-json")?);
     doc.env("RUSTDOCFLAGS", "-Zunstable-options --output-format json");
     ensure!(doc.status()?.success(), "rustdoc failed");
