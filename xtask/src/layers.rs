@@ -4,7 +4,7 @@ use serde_json::Value;
 use crate::cargo::{metadata, published};
 
 /// Each published crate, and the workspace's crates that it may depend on, without their prefix.
-const LAYERS: [(&str, &str); 15] = [
+const LAYERS: [(&str, &str); 16] = [
     ("offramp-sys", ""),
     ("offramp-mr", "sys"),
     ("offramp-topo", "sys"),
@@ -14,11 +14,12 @@ const LAYERS: [(&str, &str); 15] = [
     ("offramp-cuda", BACK_END),
     ("offramp-rdma", BACK_END),
     ("offramp-valkey", BACK_END),
+    ("offramp-model", "transfer"),
     ("offramp-sched", "plan transfer mr"),
-    ("offramp-candle", WORKLOAD),
+    ("offramp-candle", "model sched plan transfer mr cuda"),
     ("offramp-optim", WORKLOAD),
     ("offramp-kv", WORKLOAD),
-    ("offramp", "sys mr topo catalog plan transfer cuda rdma valkey sched candle optim kv"),
+    ("offramp", "sys mr topo catalog plan transfer cuda rdma valkey model sched candle optim kv"),
     ("offramp-cli", "offramp"),
 ];
 const BACK_END: &str = "transfer mr sys";

@@ -67,6 +67,7 @@ macro_rules! from_layer {
 }
 
 from_layer!(offramp_catalog: InvalidData, else InvalidRequest);
+from_layer!(offramp_model: InvalidRequest InvalidData Unsupported Download, else Io);
 from_layer!(offramp_mr: InvalidRequest NoSpace, else Io);
 from_layer!(offramp_plan: BudgetTooSmall, else InvalidData);
 from_layer!(offramp_sched: InvalidRequest BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io);

@@ -15,7 +15,7 @@ mod free_memory;
 mod gpu;
 mod kernel_file;
 #[cfg(feature = "candle")]
-mod model;
+mod loading;
 mod placement;
 #[cfg(all(feature = "candle", feature = "kv"))]
 pub mod prefix_cache;
@@ -33,7 +33,7 @@ pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use free_memory::usable_memory_bytes;
 #[cfg(feature = "candle")]
-pub use model::Model;
+pub use loading::Model;
 #[cfg(feature = "candle")]
 pub use offramp_candle as candle;
 pub use offramp_catalog as catalog;
@@ -41,6 +41,7 @@ pub use offramp_catalog as catalog;
 pub use offramp_cuda as cuda;
 #[cfg(feature = "kv")]
 pub use offramp_kv as kv;
+pub use offramp_model as model;
 pub use offramp_mr as mr;
 #[cfg(feature = "optim")]
 pub use offramp_optim as optim;

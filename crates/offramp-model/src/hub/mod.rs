@@ -16,7 +16,7 @@ use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::{Error, ErrorKind, scratch};
+use crate::{Error, ErrorKind};
 
 const CONFIG: &str = "config.json";
 const SINGLE_FILE: &str = Checkpoint::SINGLE_FILE;
@@ -169,7 +169,7 @@ impl Hub {
                 let body = self.get(&format!("{name}/resolve/{}/{file}", listing.sha))?;
                 let size = body.content_length();
                 let limit =
-                    if file.ends_with(".safetensors") { u64::MAX } else { super::MAX_FILE_BYTES };
+                    if file.ends_with(".safetensors") { u64::MAX } else { 128 << 20 };
                 let body = body.into_with_config().limit(limit).reader();
                 let saved =
                     self.save(body, &folder.join(file), &mut |bytes| progress(file, bytes, size));
@@ -179,7 +179,7 @@ impl Hub {
         };
         fetch(CONFIG)?;
         // An unsupported model is refused before its weights are fetched.
-        offramp_candle::Config::open(&folder)?;
+        crate::require_runnable(&folder)?;
         OPTIONAL.into_iter().filter(|file| has(file)).try_for_each(&mut fetch)?;
         if has(SINGLE_FILE) {
             fetch(SINGLE_FILE)?;
@@ -213,7 +213,7 @@ impl Hub {
         file.sync_data()?;
         let folder = path.parent().unwrap_or(path);
         fs::create_dir_all(folder)?;
-        linkat(CWD, scratch::path_of(&file), CWD, path, AtFlags::SYMLINK_FOLLOW)
+        linkat(CWD, format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)), CWD, path, AtFlags::SYMLINK_FOLLOW)
             .or_else(|_| copy_into_place(file, folder, path))
     }
 }
