@@ -2,5 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "hub")]
+pub mod hub;
 #[cfg(feature = "valkey")]
 pub mod valkey;
