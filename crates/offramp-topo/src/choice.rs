@@ -1,9 +1,10 @@
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 
 use serde::Serialize;
 
 use crate::P2PLinkType::{P2PLinkCrossCPU, P2PLinkUnknown};
-use crate::{NumaNode, Part, Topology};
+use crate::{NumaNode, P2PLinkType, Part, Topology};
 
 /// What was chosen, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -21,6 +22,9 @@ impl<T> Choice<T> {
         Self { value, reason: reason.into() }
     }
 }
+
+/// What each of several parts gets.
+pub(crate) type Shares = Vec<Option<Choice<usize>>>;
 
 /// A NIC or a drive that could be chosen.
 struct Candidate {
@@ -57,6 +61,15 @@ impl Topology {
     /// enough NICs each GPU gets its own, unless that means leaving its NUMA node. With fewer, each gets
     /// the least used of its nearest.
     pub fn best_nic(&self, part: Part) -> Option<Choice<usize>> {
+        self.best_of(Self::usable_nics, &self.memo.nics, part)
+    }
+
+    /// The index of the drive for a GPU or a NUMA node. Drives are shared out as [NICs](Self::best_nic) are.
+    pub fn best_drive(&self, part: Part) -> Option<Choice<usize>> {
+        self.best_of(Self::usable_drives, &self.memo.drives, part)
+    }
+
+    fn usable_nics(&self) -> Vec<Candidate> {
         let up = self.nics.iter().enumerate().filter(|(_, nic)| !nic.is_down());
         let mut candidates: Vec<_> = up
             .map(|(index, nic)| {
@@ -68,57 +81,138 @@ impl Topology {
             .collect();
         let fastest = candidates.iter().filter_map(|nic| nic.bytes_per_second).max().unwrap_or(0);
         candidates.retain(|nic| nic.bytes_per_second.is_none_or(|rate| rate >= fastest / 2));
-        self.best_of(&candidates, part)
+        candidates
     }
 
-    /// The index of the drive for a GPU or a NUMA node. Drives are shared out as [NICs](Self::best_nic) are.
-    pub fn best_drive(&self, part: Part) -> Option<Choice<usize>> {
+    fn usable_drives(&self) -> Vec<Candidate> {
         let drives = (0..self.drives.len()).map(|index| {
             let part = Part::Drive(index);
             Candidate { index, part, bytes_per_second: self.host_bytes_per_second(part) }
         });
-        self.best_of(&drives.collect::<Vec<_>>(), part)
+        drives.collect()
     }
 
-    /// Takes the best pair that is left until `part` is served. Distances in a tree nest, so no
-    /// earlier pair has to be undone.
-    fn best_of(&self, candidates: &[Candidate], part: Part) -> Option<Choice<usize>> {
-        let users = match part {
-            _ if !self.has(part) => return None,
-            Part::Gpu(_) => (0..self.gpus.len()).map(Part::Gpu).collect(),
-            _ => vec![part],
-        };
-        let enough = candidates.len() >= users.len();
-        let classes =
-            |user| candidates.iter().map(|other| self.link_type(user, other.part)).collect();
-        let mut waiting: Vec<(Part, Vec<_>)> =
-            users.iter().map(|&user| (user, classes(user))).collect();
-        let mut loads = vec![0; candidates.len()];
-        loop {
-            let pairs =
-                (0..waiting.len()).flat_map(|user| (0..loads.len()).map(move |at| (user, at)));
-            let (user, at) = pairs.min_by_key(|&(user, at)| {
-                let (class, load) = (waiting[user].1[at], loads[at]);
-                // Some machines print NODE between NUMA nodes.
-                let nodes = self.node_of(waiting[user].0).zip(self.node_of(candidates[at].part));
-                let far = class <= P2PLinkCrossCPU || nodes.is_some_and(|(a, b)| a != b);
-                let rate = candidates[at].bytes_per_second;
-                (far, if enough { load } else { 0 }, Reverse(class), load, Reverse(rate))
-            })?;
-            let (served, classes) = waiting.remove(user);
-            loads[at] += 1;
-            if served != part {
-                continue;
+    /// A GPU's choice depends on every other GPU's, so all of `shares` are worked out at once.
+    fn best_of(
+        &self,
+        candidates: fn(&Self) -> Vec<Candidate>,
+        shares: &OnceLock<Shares>,
+        part: Part,
+    ) -> Option<Choice<usize>> {
+        match part {
+            _ if !self.has(part) => None,
+            Part::Gpu(index) => {
+                let gpus = || Vec::from_iter((0..self.gpus.len()).map(Part::Gpu));
+                shares.get_or_init(|| self.share_out(&candidates(self), &gpus()))[index].clone()
             }
-            let (class, chosen) = (classes[at], &candidates[at]);
+            _ => self.share_out(&candidates(self), &[part]).pop()?,
+        }
+    }
+
+    /// Takes the best pair that is left until every user is served. Distances in a tree nest, so no
+    /// earlier pair has to be undone.
+    fn share_out(&self, candidates: &[Candidate], users: &[Part]) -> Shares {
+        let enough = candidates.len() >= users.len();
+        let mut nearest = vec![P2PLinkUnknown; users.len()];
+        // A candidate's load does not change which user is nearest to it. That user comes last.
+        let queue_of = |candidate: &Candidate| {
+            let entry = |(user, &part): (usize, &Part)| {
+                let class = self.link_type(part, candidate.part);
+                nearest[user] = nearest[user].max(class);
+                (self.is_far(part, candidate.part, class), Reverse(class), user)
+            };
+            let mut queue: Vec<_> = users.iter().enumerate().map(entry).collect();
+            queue.sort_unstable_by(|a, b| b.cmp(a));
+            queue
+        };
+        let mut queues: Vec<_> = candidates.iter().map(queue_of).collect();
+        let (mut shares, mut loads) = (vec![None; users.len()], vec![0; candidates.len()]);
+        loop {
+            let offers = queues.iter_mut().enumerate().filter_map(|(at, queue)| {
+                while queue.pop_if(|(.., user)| shares[*user].is_some()).is_some() {}
+                let (&(far, class, user), load) = (queue.last()?, loads[at]);
+                let rate = Reverse(candidates[at].bytes_per_second);
+                Some((far, if enough { load } else { 0 }, class, load, rate, user, at))
+            });
+            let Some((_, _, Reverse(class), .., user, at)) = offers.min() else { return shares };
+            loads[at] += 1;
+            let (part, chosen) = (users[user], &candidates[at]);
             let mut reason = match class {
                 P2PLinkUnknown => format!("nothing says where {} is from {part}", chosen.part),
                 _ => format!("{part} and {} are {} ({class})", chosen.part, class.meaning()),
             };
-            if classes.iter().any(|&other| other > class) {
+            if nearest[user] > class {
                 reason += ", and the nearer ones serve other GPUs";
             }
-            return Some(Choice::new(chosen.index, reason));
+            shares[user] = Some(Choice::new(chosen.index, reason));
+        }
+    }
+
+    fn is_far(&self, a: Part, b: Part, class: P2PLinkType) -> bool {
+        // Some machines print NODE between NUMA nodes.
+        let nodes = self.node_of(a).zip(self.node_of(b));
+        class <= P2PLinkCrossCPU || nodes.is_some_and(|(a, b)| a != b)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Drive, Gpu, Nic, Port, Site};
+
+    /// Looks through every pair that is left, for each GPU in turn.
+    fn by_definition(topology: &Topology, candidates: &[Candidate]) -> Vec<Option<(usize, bool)>> {
+        let mut waiting = Vec::from_iter(0..topology.gpus.len());
+        let (mut loads, mut shares) = (vec![0; candidates.len()], vec![None; waiting.len()]);
+        let enough = candidates.len() >= waiting.len();
+        let class = |gpu, at: usize| topology.link_type(Part::Gpu(gpu), candidates[at].part);
+        loop {
+            let pairs = waiting.iter().flat_map(|&gpu| (0..loads.len()).map(move |at| (gpu, at)));
+            let best = pairs.min_by_key(|&(gpu, at)| {
+                let (class, load, it) = (class(gpu, at), loads[at], &candidates[at]);
+                let far = topology.is_far(Part::Gpu(gpu), it.part, class);
+                let first = if enough { load } else { 0 };
+                (far, first, Reverse(class), load, Reverse(it.bytes_per_second))
+            });
+            let Some((gpu, at)) = best else { return shares };
+            waiting.retain(|&other| other != gpu);
+            loads[at] += 1;
+            let has_nearer = (0..loads.len()).any(|other| class(gpu, other) > class(gpu, at));
+            shares[gpu] = Some((candidates[at].index, has_nearer));
+        }
+    }
+
+    #[test]
+    fn the_shares_are_those_of_taking_the_best_pair_again_and_again() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let classes = [P2PLinkUnknown, P2PLinkCrossCPU, P2PLinkType::P2PLinkSameCPU];
+        let classes = [&classes[..], &[P2PLinkType::P2PLinkSingleSwitch]].concat();
+        for _ in 0..500 {
+            let mut topology = Topology::default();
+            for _ in 0..random.usize(..20) {
+                let numa_node = Some(random.u32(..3)).filter(|&node| node < 2);
+                let site = Site { numa_node, ..Site::default() };
+                let bits_per_second = Some(random.u64(..4) * 800).filter(|&bits| bits > 0);
+                let ports = vec![Port { bits_per_second, ..Port::default() }];
+                match random.u8(..3) {
+                    0 => topology.gpus.push(Gpu { site, ..Gpu::default() }),
+                    1 => topology.nics.push(Nic { site, ports, ..Nic::default() }),
+                    _ => topology.drives.push(Drive { site, ..Drive::default() }),
+                }
+            }
+            let gpus = Vec::from_iter((0..topology.gpus.len()).map(Part::Gpu));
+            for other in topology.devices().skip(gpus.len()) {
+                for &gpu in &gpus {
+                    topology.reported.insert((gpu, other), *random.choice(&classes).unwrap());
+                }
+            }
+            let chosen = |best: fn(&Topology, Part) -> Option<Choice<usize>>| {
+                let told = |choice: Choice<_>| (choice.value, choice.reason.contains("nearer"));
+                Vec::from_iter(gpus.iter().map(|&gpu| best(&topology, gpu).map(told)))
+            };
+            let [nics, drives] = [topology.usable_nics(), topology.usable_drives()];
+            assert_eq!(chosen(Topology::best_nic), by_definition(&topology, &nics));
+            assert_eq!(chosen(Topology::best_drive), by_definition(&topology, &drives));
         }
     }
 }

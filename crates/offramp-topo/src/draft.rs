@@ -1,7 +1,7 @@
 //! How a source builds a topology: it adds parts in any order, sorts the devices, links them, and finishes.
 
 use crate::{
-    Bridge, BridgeKind, GpuLink, NumaNode, Part, PciAddress, PcieLink, Site, Topology, Vendor,
+    Bridge, BridgeKind, Gpu, GpuLink, NumaNode, Part, PciAddress, PcieLink, Site, Topology, Vendor,
 };
 
 impl Topology {
@@ -36,8 +36,11 @@ impl Topology {
         self.drives.sort_by_key(|drive| order(&drive.site));
     }
 
+    /// The devices must have been sorted.
     pub(crate) fn gpu_at(&self, address: PciAddress) -> Option<usize> {
-        self.gpus.iter().position(|gpu| gpu.site.address() == Some(address))
+        let is_before = |gpu: &Gpu| gpu.site.address().is_some_and(|own| own < address);
+        let index = self.gpus.partition_point(is_before);
+        (self.gpus.get(index)?.site.address() == Some(address)).then_some(index)
     }
 
     /// CUDA counts NVIDIA's GPUs alone. Without any, it is the other vendor's runtime that counts.
@@ -77,23 +80,26 @@ impl Topology {
 
     /// A source may list a link at one end only, or with more lanes up at one end.
     fn mirror_gpu_links(&mut self) {
-        for index in 0..self.gpus.len() {
-            self.gpus[index]
-                .links
-                .retain(|link| link.to != Some(Part::Gpu(index)) && link.count != Some(0));
+        for (index, gpu) in self.gpus.iter_mut().enumerate() {
+            gpu.bond_links();
+            gpu.links.retain(|link| link.to != Some(Part::Gpu(index)) && link.count != Some(0));
         }
+        let mut missing = vec![Vec::new(); self.gpus.len()];
         for index in 0..self.gpus.len() {
             for link in self.gpus[index].links.clone() {
                 let Some(Part::Gpu(peer)) = link.to else { continue };
-                let (links, to) = (&mut self.gpus[peer].links, Some(Part::Gpu(index)));
-                match links.iter_mut().find(|back| back.to == to) {
+                let (gpu, to) = (&mut self.gpus[peer], Some(Part::Gpu(index)));
+                match gpu.link_index(to).map(|back| &mut gpu.links[back]) {
                     Some(back) if back.count <= link.count => {}
                     Some(back) => *back = GpuLink { to, ..link },
-                    None => links.push(GpuLink { to, ..link }),
+                    None => missing[peer].push(GpuLink { to, ..link }),
                 }
             }
         }
-        self.gpus.iter_mut().for_each(|gpu| gpu.links.sort_by_key(|link| link.to));
+        for (gpu, missing) in self.gpus.iter_mut().zip(missing) {
+            gpu.links.extend(missing);
+            gpu.bond_links();
+        }
     }
 
     /// A link that serves one GPU alone slows down when that is idle, so it is rated at the best

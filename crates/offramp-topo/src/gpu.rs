@@ -119,17 +119,26 @@ impl Gpu {
     }
 
     pub(crate) fn link_to(&self, to: Option<Part>) -> Option<&GpuLink> {
-        self.links.iter().find(|link| link.to == to)
+        Some(&self.links[self.link_index(to)?])
     }
 
-    /// Bonds `link` with those that already go to the same place.
-    pub(crate) fn add_link(&mut self, link: GpuLink) {
-        let Some(bond) = self.links.iter_mut().find(|bond| bond.to == link.to) else {
-            return self.links.push(link);
-        };
-        bond.count = bond.count.zip(link.count).map(|(a, b)| a.saturating_add(b));
-        bond.bytes_per_second =
-            bond.bytes_per_second.zip(link.bytes_per_second).map(|(a, b)| a.saturating_add(b));
+    /// The links must be in the order of where they go, as they are in a finished topology.
+    pub(crate) fn link_index(&self, to: Option<Part>) -> Option<usize> {
+        let index = self.links.partition_point(|link| link.to < to);
+        self.links.get(index).filter(|link| link.to == to).map(|_| index)
+    }
+
+    /// Puts the links in order, and bonds those that go to the same place.
+    pub(crate) fn bond_links(&mut self) {
+        self.links.sort_by_key(|link| link.to);
+        self.links.dedup_by(|link, bond| {
+            if link.to == bond.to {
+                let rates = bond.bytes_per_second.zip(link.bytes_per_second);
+                bond.count = bond.count.zip(link.count).map(|(a, b)| a.saturating_add(b));
+                bond.bytes_per_second = rates.map(|(a, b)| a.saturating_add(b));
+            }
+            link.to == bond.to
+        });
     }
 }
 

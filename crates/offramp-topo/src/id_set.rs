@@ -44,9 +44,10 @@ impl IdSet {
         self.overlaps(other).next().is_some()
     }
 
-    /// Its member, if it has just one.
-    pub(crate) fn only(&self) -> Option<u32> {
-        self.iter().next().filter(|_| self.len() == 1)
+    /// Whether, as a GPU's NUMA nodes, it is one CPU's node and then those of GPU memory. NVIDIA's
+    /// driver makes eight for each GPU, and that many nodes of CPUs alone come in even numbers.
+    pub(crate) fn has_gpu_nodes(&self) -> bool {
+        self.len() > 8 && self.len() % 2 == 1
     }
 
     /// Reads 32-bit hexadecimal words, highest first: the kernel's `ff,00000000` or hwloc's `0xff,,0x1`.

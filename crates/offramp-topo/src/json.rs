@@ -129,8 +129,10 @@ impl Read {
                 .into_iter()
                 .map(|(Pair(a, b), class)| ((a, b), class))
                 .collect(),
+            memo: Default::default(),
         };
         topology.numa_nodes.sort_by_key(|node| node.id);
+        topology.gpus.iter_mut().for_each(|gpu| gpu.links.sort_by_key(|link| link.to));
         topology.check_size()?;
         topology.check_references()?;
         for (pair, label) in self.links.unwrap_or_default() {
@@ -167,7 +169,7 @@ impl Topology {
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
         }
-        // Both lists are searched for every pair. Beside its peers, a GPU has a CPU and a fabric.
+        // Beside its peers, a GPU has a CPU and a fabric.
         let is_crowded = |gpu: &Gpu| {
             gpu.links.len() > self.gpus.len() + 1
                 || gpu.peer_access.as_ref().is_some_and(|peers| peers.len() > self.gpus.len())

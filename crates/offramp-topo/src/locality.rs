@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{P2PLinkType, Part, Topology};
@@ -48,7 +50,8 @@ impl Topology {
     /// reaches without crossing between NUMA nodes, or over NVLink or xGMI.
     pub fn locality(&self, gpu: usize) -> Option<DeviceLocality> {
         let this = self.gpus.get(gpu)?;
-        let reaches = |peer: usize| match &this.peer_access {
+        let listed = this.peer_access.as_ref().map(BTreeSet::from_iter);
+        let reaches = |peer: usize| match &listed {
             Some(peers) => peers.contains(&peer),
             None => {
                 self.link_type(Part::Gpu(gpu), Part::Gpu(peer)) > P2PLinkType::P2PLinkCrossCPU

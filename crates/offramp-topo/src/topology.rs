@@ -1,7 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Debug};
 use std::iter::successors;
+use std::sync::OnceLock;
 
 use crate::P2PLinkType::{self, *};
+use crate::choice::Shares;
 use crate::{Bridge, BridgeKind, Drive, Gpu, IdSet, Medium, Nic, NumaNode, Part, Site};
 
 /// A machine. Devices are in a matrix's column order if it came from one, and otherwise by PCI address.
@@ -18,6 +21,32 @@ pub struct Topology {
     pub(crate) allowed_nodes: Option<IdSet>,
     /// PCIe classes that nvidia-smi or NVML gave, lower part first. They overrule the tree.
     pub(crate) reported: BTreeMap<(Part, Part), P2PLinkType>,
+    pub(crate) memo: Memo,
+}
+
+/// What many queries have in common, worked out by the first. It follows from the rest of the
+/// topology, which is finished by then, so it takes no part in comparisons.
+#[derive(Clone, Default)]
+pub(crate) struct Memo {
+    pub(crate) nics: OnceLock<Shares>,
+    pub(crate) drives: OnceLock<Shares>,
+    has_several_cpu_nodes: OnceLock<bool>,
+    /// The parts that have CPUs on every node.
+    everywhere: OnceLock<BTreeSet<Part>>,
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Memo {}
+
+impl Debug for Memo {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Memo").finish_non_exhaustive()
+    }
 }
 
 impl Topology {
@@ -160,7 +189,8 @@ impl Topology {
             let link = self.gpus.get(index)?.link_to(Some(to))?;
             link.count.filter(|_| link.medium == Medium::NvLink && a != b)
         };
-        let switched = count(a, Part::Fabric).min(count(b, Part::Fabric));
+        let switched =
+            count(a, Part::Fabric).and_then(|own| Some(own.min(count(b, Part::Fabric)?)));
         count(a, b).unwrap_or(0).saturating_add(switched.unwrap_or(0))
     }
 
@@ -178,7 +208,7 @@ impl Topology {
         match self.common_bridge(a, b) {
             Some((top, steps)) if self.bridges[top].kind != BridgeKind::Host => {
                 let below = |part, steps| self.bridges_above(part).take(steps);
-                let crossed = below(a, steps[0]).chain(below(b, steps[1])).chain([top]);
+                let crossed = below(a, steps[0]).chain(below(b, steps[1])).chain([top]).take(4);
                 let several = crossed.map(|index| self.bridges_in(index)).sum::<usize>() > 3;
                 if several { P2PLinkMultiSwitch } else { P2PLinkSingleSwitch }
             }
@@ -206,13 +236,19 @@ impl Topology {
             _ => self.site(part)?.cpus.as_ref(),
         };
         let on_pci = |part| self.site(part).is_none_or(|site| site.pci.is_some());
-        let everywhere = |cpus: &IdSet| {
-            self.cpu_nodes().all(|node| node.cpus.as_ref().is_none_or(|own| own.meets(cpus)))
-        };
+        let several = self.memo.has_several_cpu_nodes.get_or_init(|| self.cpu_nodes().count() > 1);
+        let everywhere = self.memo.everywhere.get_or_init(|| {
+            let meets_all = |cpus: &IdSet| {
+                self.cpu_nodes().all(|node| node.cpus.as_ref().is_none_or(|own| own.meets(cpus)))
+            };
+            let nodes = self.numa_nodes.iter().map(|node| Part::Numa(node.id));
+            let parts = self.devices().chain((0..self.bridges.len()).map(Part::Bridge));
+            parts.chain(nodes).filter(|&part| cpus(part).is_some_and(meets_all)).collect()
+        });
         match cpus(a).zip(cpus(b)) {
-            _ if on_pci(a) && on_pci(b) && self.cpu_nodes().nth(1).is_none() => P2PLinkSameCPU,
+            _ if on_pci(a) && on_pci(b) && !several => P2PLinkSameCPU,
             Some((a, b)) if !a.meets(b) => P2PLinkCrossCPU,
-            Some((a, b)) if !everywhere(a) && !everywhere(b) => P2PLinkSameCPU,
+            Some(_) if !everywhere.contains(&a) && !everywhere.contains(&b) => P2PLinkSameCPU,
             _ => P2PLinkUnknown,
         }
     }

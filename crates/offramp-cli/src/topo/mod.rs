@@ -2,13 +2,13 @@
 
 mod path;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use offramp::topo::{Choice, DeviceLocality, Part, Topology};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -28,7 +28,8 @@ pub(crate) struct Options {
 struct Report<'a> {
     #[serde(flatten)]
     topology: &'a Topology,
-    best: Vec<Best>,
+    #[serde(serialize_with = "with_localities")]
+    best: &'a Topology,
 }
 
 /// The choices for one GPU.
@@ -51,11 +52,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     crate::files::save(options.svg.as_deref(), || topology.to_svg())?;
     let text = match &options.path[..] {
         [from, to] => path::show(topology, from, to, json)?,
-        _ if json => {
-            serde_json::to_string_pretty(&Report { topology, best: best(topology) })? + "\n"
-        }
+        _ if json => return Ok(print_json(topology)?),
         _ => {
-            let choices = best(topology).iter().map(Best::to_text).collect();
+            let choices = best(topology).map(|best| best.to_text()).collect();
             let mut sections = vec![topology.to_tree(), topology.to_matrix(), choices];
             if topology.devices().next().is_none() {
                 sections.push("No GPU, RDMA adapter or NVMe drive was found.\n".into());
@@ -67,18 +66,28 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-fn best(topology: &Topology) -> Vec<Best> {
-    let of = |index| {
-        let gpu = Part::Gpu(index);
-        Best {
-            gpu,
-            numa_node: topology.best_node(gpu),
-            nic: topology.best_nic(gpu),
-            drive: topology.best_drive(gpu),
-            locality: topology.locality(index),
-        }
-    };
-    (0..topology.gpus().len()).map(of).collect()
+/// It has an entry for every pair of GPUs, so it is written as it is made.
+fn print_json(topology: &Topology) -> io::Result<()> {
+    let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    serde_json::to_writer_pretty(&mut output, &Report { topology, best: topology })?;
+    output.write_all(b"\n")?;
+    output.flush()
+}
+
+fn with_localities<S: Serializer>(topology: &&Topology, serializer: S) -> Result<S::Ok, S::Error> {
+    let choices = best(topology).enumerate();
+    serializer.collect_seq(choices.map(|(gpu, it)| Best { locality: topology.locality(gpu), ..it }))
+}
+
+/// Without the localities, which only the JSON shows.
+fn best(topology: &Topology) -> impl Iterator<Item = Best> {
+    (0..topology.gpus().len()).map(Part::Gpu).map(|gpu| Best {
+        gpu,
+        numa_node: topology.best_node(gpu),
+        nic: topology.best_nic(gpu),
+        drive: topology.best_drive(gpu),
+        locality: None,
+    })
 }
 
 impl Best {

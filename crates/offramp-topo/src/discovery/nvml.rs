@@ -57,6 +57,9 @@ pub(super) fn add(topology: &mut Topology, nvml: &Nvml) {
     }
     for (index, _, device) in &devices {
         describe(&mut topology.gpus[*index], device);
+        let gpu = &topology.gpus[*index];
+        topology.gpus[*index].site.numa_node =
+            gpu.site.numa_node.or_else(|| node_among(topology, gpu, &memory_affinity(device)?));
         add_links(topology, *index, device);
         let mut readable = Some(Vec::new());
         for (peer, number, other) in devices.iter().filter(|other| other.0 != *index) {
@@ -84,7 +87,8 @@ fn index_of(
     address: Option<PciAddress>,
 ) -> Option<usize> {
     let by_uuid = topology.gpus.iter().position(|gpu| uuid.is_some() && gpu.uuid == *uuid);
-    by_uuid.or_else(|| topology.gpu_at(address?))
+    let is_there = |gpu: &Gpu| address.is_some() && gpu.site.address() == address;
+    by_uuid.or_else(|| topology.gpus.iter().position(is_there))
 }
 
 fn function(device: &Device) -> Option<Pci> {
@@ -100,12 +104,6 @@ fn describe(gpu: &mut Gpu, device: &Device) {
     gpu.uuid = device.uuid().ok().or(gpu.uuid.take());
     gpu.memory_bytes = device.memory_info().ok().map(|memory| memory.total);
     gpu.memory_node = gpu.memory_node.or(device.numa_node_id().ok());
-    gpu.site.numa_node = gpu.site.numa_node.or_else(|| {
-        let words = device.memory_affinity(16, AFFINITY_SCOPE_NODE).ok()?;
-        let width = std::ffi::c_ulong::BITS;
-        let is_near = |node: &u32| words[(node / width) as usize] >> (node % width) & 1 == 1;
-        IdSet::from_iter((0..16 * width).filter(is_near)).only()
-    });
     if let Some(Pci { link, .. }) = &mut gpu.site.pci {
         let known =
             |value: Result<u32, _>| u8::try_from(value.ok()?).ok().filter(|&value| value > 0);
@@ -125,6 +123,22 @@ fn describe(gpu: &mut Gpu, device: &Device) {
     }
 }
 
+fn memory_affinity(device: &Device) -> Option<IdSet> {
+    let words = device.memory_affinity(16, AFFINITY_SCOPE_NODE).ok()?;
+    let width = std::ffi::c_ulong::BITS;
+    let is_near = |node: &u32| words[(node / width) as usize] >> (node % width) & 1 == 1;
+    Some((0..16 * width).filter(is_near).collect())
+}
+
+/// The first of the `near` nodes that has CPUs, unless the GPU is near all of several.
+fn node_among(topology: &Topology, gpu: &Gpu, near: &IdSet) -> Option<u32> {
+    let may_have_cpus = |&id: &u32| topology.numa_node(id).is_none_or(|node| !node.is_cpuless());
+    let near: IdSet = near.iter().filter(may_have_cpus).collect();
+    let is_one_cpu = near.len() == 1 || gpu.memory_node.is_some() || near.has_gpu_nodes();
+    let leaves_one_out = topology.cpu_nodes().any(|node| !near.contains(node.id));
+    near.iter().next().filter(|_| is_one_cpu || leaves_one_out)
+}
+
 /// nvml-wrapper's `remote_device_type` always answers "unknown", so a link's far end is told by its address.
 fn add_links(topology: &mut Topology, index: usize, device: &Device) {
     let capability = device.cuda_compute_capability().ok();
@@ -139,7 +153,7 @@ fn add_links(topology: &mut Topology, index: usize, device: &Device) {
         let remote = link.remote_pci_info().ok();
         let peer = remote.as_ref().and_then(|remote| topology.gpu_at(remote.bus_id.parse().ok()?));
         if peer.is_some() || remote.is_some_and(|remote| remote.pci_device_id & 0xffff == IBM) {
-            topology.gpus[index].add_link(GpuLink::bond(
+            topology.gpus[index].links.push(GpuLink::bond(
                 Medium::NvLink,
                 peer.map(Part::Gpu),
                 1,
@@ -153,12 +167,12 @@ fn add_links(topology: &mut Topology, index: usize, device: &Device) {
     let switched = [unplaced, field(device, NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT)];
     let gpu = &mut topology.gpus[index];
     if let Some(count) = switched.into_iter().flatten().min() {
-        gpu.add_link(GpuLink::bond(Medium::NvLink, Some(Part::Fabric), count, each));
+        gpu.links.push(GpuLink::bond(Medium::NvLink, Some(Part::Fabric), count, each));
     }
     if let Some(count) = field(device, NVML_FI_DEV_C2C_LINK_COUNT).filter(|&count| count > 0) {
         let each =
             field(device, NVML_FI_DEV_C2C_LINK_GET_MAX_BW).map(|mb| u64::from(mb) * 1_000_000);
-        gpu.add_link(GpuLink::bond(Medium::C2c, None, count, each));
+        gpu.links.push(GpuLink::bond(Medium::C2c, None, count, each));
     }
 }
 
@@ -179,5 +193,28 @@ fn link_type(level: TopologyLevel) -> P2PLinkType {
         TopologyLevel::HostBridge => P2PLinkType::P2PLinkHostBridge,
         TopologyLevel::Node => P2PLinkType::P2PLinkSameCPU,
         TopologyLevel::System => P2PLinkType::P2PLinkCrossCPU,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_nodes_gives_the_one_with_the_cpus() {
+        let mut known = Topology::default();
+        for (id, cpus) in [(0, "0-3"), (1, "4-7"), (2, ""), (3, "")] {
+            known.node_mut(id).cpus = cpus.parse().ok();
+        }
+        for (topology, memory_node, near, node) in [
+            (&known, None, "1,3", Some(1)),
+            (&known, None, "0-3", None),
+            (&Topology::default(), None, "1,18-33", Some(1)),
+            (&Topology::default(), Some(2), "0,3-9", Some(0)),
+            (&Topology::default(), None, "0-1", None),
+        ] {
+            let gpu = Gpu { memory_node, ..Gpu::default() };
+            assert_eq!(node_among(topology, &gpu, &near.parse().unwrap()), node, "{near}");
+        }
     }
 }

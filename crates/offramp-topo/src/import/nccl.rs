@@ -135,10 +135,10 @@ fn add_links(topology: &mut Topology, gpu: Node) -> Option<()> {
     let index = gpu_at(topology, gpu.parent()?.attribute("busid")?)?;
     // A GPU that several ranks share is listed once for each.
     topology.gpus[index].links.clear();
-    for link in gpu.children() {
+    let each = number(gpu, "sm").and_then(nvlink_rate);
+    for link in gpu.children().filter(Node::is_element) {
         let target = link.attribute("target").unwrap_or_default();
         let peer = gpu_at(topology, target).map(Part::Gpu);
-        let each = number(gpu, "sm").and_then(nvlink_rate);
         let (medium, to, each) =
             match (link.tag_name().name(), link.attribute("tclass").and_then(hex)) {
                 ("c2c", _) => (
@@ -155,7 +155,7 @@ fn add_links(topology: &mut Topology, gpu: Node) -> Option<()> {
                 // The peer is a GPU that the job did not use.
                 _ => continue,
             };
-        topology.gpus[index].add_link(GpuLink::bond(
+        topology.gpus[index].links.push(GpuLink::bond(
             medium,
             to,
             number(link, "count").unwrap_or(1),

@@ -34,7 +34,7 @@ pub(super) fn read(text: &str) -> Result<Topology, Error> {
 fn describe(matrix: &Matrix, text: &str, upper: &str) -> Result<Topology, Error> {
     let mut topology = Topology::default();
     let legend = legend(&text[matrix.below.clone()]);
-    let (mut parts, mut fewest_values) = (Vec::new(), None);
+    let (mut parts, mut node_lists, mut fewest_values) = (Vec::new(), Vec::new(), None);
     for row in &matrix.rows {
         let (name, key) = (&text[row.name.clone()], &upper[row.name.clone()]);
         if key.starts_with("GPU") && is_numbered(key) {
@@ -60,12 +60,14 @@ fn describe(matrix: &Matrix, text: &str, upper: &str) -> Result<Topology, Error>
             }
             fewest_values = Some(values.len().min(fewest_values.unwrap_or(usize::MAX)));
             parts.push(Part::Gpu(topology.gpus.len()));
-            add_gpu(&mut topology, &values, matrix.affinity_columns).map_err(|cause| {
-                Error::new(
-                    cause.kind(),
-                    format_args!("line {}: {cause}", line_of(text, row.name.start)),
-                )
-            })?;
+            let nodes =
+                add_gpu(&mut topology, &values, matrix.affinity_columns).map_err(|cause| {
+                    Error::new(
+                        cause.kind(),
+                        format_args!("line {}: {cause}", line_of(text, row.name.start)),
+                    )
+                })?;
+            node_lists.push(nodes);
         } else if key.starts_with("NVME") {
             parts.push(Part::Drive(topology.drives.len()));
             topology.drives.push(Drive::default());
@@ -78,6 +80,7 @@ fn describe(matrix: &Matrix, text: &str, upper: &str) -> Result<Topology, Error>
         }
     }
     add_links(&mut topology, &parts, &matrix.rows);
+    place_between_nodes(&mut topology, &node_lists);
     place_nics(&mut topology);
     Ok(topology)
 }
@@ -131,12 +134,16 @@ fn affinities(tail: &str, columns: usize) -> Vec<String> {
     spaced.split_whitespace().map(str::to_owned).collect()
 }
 
-/// An empty cell leaves no trace, so the values that are there are told by their form.
-fn add_gpu(topology: &mut Topology, values: &[String], columns: usize) -> Result<(), Error> {
+/// An empty cell leaves no trace, so the values that are there are told by their form. It returns
+/// the GPU's NUMA affinity.
+fn add_gpu(topology: &mut Topology, values: &[String], columns: usize) -> Result<IdSet, Error> {
     let list = |value: &String| (value != NONE).then(|| value.parse::<IdSet>()).transpose();
     let lists: Vec<_> = values.iter().map(list).collect::<Result<_, _>>()?;
-    let is_one = |list: &Option<IdSet>| list.as_ref().is_some_and(|list| list.len() == 1);
-    let no_cpus = lists.len() < columns && lists.first().is_some_and(is_one);
+    let are_nodes = |list: &IdSet| {
+        let first_is_apart = list.iter().next().is_some_and(|first| !list.contains(first + 1));
+        list.len() == 1 || first_is_apart && list.has_gpu_nodes() && !is_every_other(list)
+    };
+    let no_cpus = lists.len() < columns && lists.iter().take(1).flatten().any(are_nodes);
     if lists.len() > columns {
         let message =
             format_args!("the row has {} values for {columns} affinity columns", lists.len());
@@ -146,12 +153,16 @@ fn add_gpu(topology: &mut Topology, values: &[String], columns: usize) -> Result
     let [cpus, nodes, memory_nodes] = [(); 3].map(|()| lists.next().flatten());
     let (nodes, memory_nodes) = (nodes.unwrap_or_default(), memory_nodes.unwrap_or_default());
     check_count(nodes.len().max(memory_nodes.len()), "NUMA nodes")?;
-    // With C2C, the list goes on from the CPU's node to those of GPU memory.
-    let with_memory = nodes.iter().next().filter(|_| nodes.meets(&memory_nodes));
-    let numa_node = nodes.only().or(with_memory);
-    for id in nodes.iter().filter(|&id| with_memory.is_none_or(|own| own == id)) {
-        let node = topology.node_mut(id);
-        node.cpus = node.cpus.take().or(cpus.clone().filter(|_| numa_node.is_some()));
+    // With C2C, the list goes on from the CPU's node to those of GPU memory, whether or not it
+    // includes the GPU's own.
+    let is_one_cpu = nodes.len() == 1 || !memory_nodes.is_empty() || nodes.has_gpu_nodes();
+    let numa_node = nodes.iter().next().filter(|_| is_one_cpu);
+    match numa_node {
+        Some(id) => {
+            let node = topology.node_mut(id);
+            node.cpus = node.cpus.take().or(cpus.clone());
+        }
+        None => nodes.iter().for_each(|id| _ = topology.node_mut(id)),
     }
     let memory_node = memory_nodes.iter().next().filter(|&id| Some(id) != numa_node);
     if let Some(id) = memory_node {
@@ -159,7 +170,22 @@ fn add_gpu(topology: &mut Topology, values: &[String], columns: usize) -> Result
     }
     let site = Site { numa_node, cpus, ..Site::default() };
     topology.gpus.push(Gpu { vendor: Some(Vendor::Nvidia), memory_node, site, ..Gpu::default() });
-    topology.check_size()
+    topology.check_size().map(|()| nodes)
+}
+
+/// Some machines number their CPUs across the sockets in turn.
+fn is_every_other(list: &IdSet) -> bool {
+    list.iter().all(|id| !list.contains(id + 1))
+}
+
+/// A GPU that is as near to several nodes of CPUs is given the first, unless they are all that
+/// the machine has. Then the table says nothing of where it is.
+fn place_between_nodes(topology: &mut Topology, node_lists: &[IdSet]) {
+    let highest = topology.cpu_nodes().last().map_or(0, |node| node.id as usize);
+    for (gpu, nodes) in topology.gpus.iter_mut().zip(node_lists) {
+        let first = nodes.iter().next().filter(|_| nodes.len() <= highest);
+        gpu.site.numa_node = gpu.site.numa_node.or(first);
+    }
 }
 
 fn add_links(topology: &mut Topology, parts: &[Part], rows: &[Row]) {

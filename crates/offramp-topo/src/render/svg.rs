@@ -1,7 +1,8 @@
 //! The tree grows from left to right with a row for each device, and each row goes on into the
 //! matrix. Links between GPUs are cells, since 120 lines could not be followed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 
 use super::Branch;
 use crate::{P2PLinkType, Part, Topology};
@@ -46,14 +47,15 @@ impl Topology {
         }
         let bottom = canvas.legend();
         let (width, height) = (canvas.cell_left(self.gpus.len()) + MARGIN, bottom + MARGIN);
-        format!(
+        let head = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
              font-family=\"Helvetica, Arial, sans-serif\" font-size=\"11\" fill=\"#1c2430\">\n\
              <style>.title{{font-size:13px;font-weight:bold}} .head,.cell{{text-anchor:middle}} \
              .head{{font-weight:bold}} path{{fill:none;stroke:#7a8594;stroke-width:1.5}}</style>\n\
-             <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{}</svg>\n",
-            canvas.body
-        )
+             <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n"
+        );
+        canvas.body.insert_str(0, &head);
+        canvas.body + "</svg>\n"
     }
 }
 
@@ -116,23 +118,26 @@ impl Canvas<'_> {
         }
         lines.truncate(room);
         let baseline = top + (height - 14 * lines.len()) / 2 + 4;
-        self.text(left + 8, baseline, "title", &title);
+        self.text(left + 8, baseline, "title", &escape(&title));
         for (index, line) in lines.iter().enumerate() {
             let fitted = if line.chars().count() > letters {
                 format!("{line:.0$}…", letters - 1)
             } else {
                 line.clone()
             };
-            self.text(left + 8, baseline + 14 * (index + 1), "detail", &fitted);
+            self.text(left + 8, baseline + 14 * (index + 1), "detail", &escape(&fitted));
         }
     }
 
     fn cells(&mut self, device: Part, top: usize) {
+        let mut labels = BTreeMap::new();
         for gpu in (0..self.topology.gpus.len()).filter(|&gpu| Part::Gpu(gpu) != device) {
             let class = self.topology.link_type(device, Part::Gpu(gpu));
-            self.cell(self.cell_left(gpu), [top, BOX_HEIGHT], class, &class.to_string());
-            self.classes.insert(class.min(P2PLinkType::SingleNVLINKLink));
+            let label = labels.entry(class).or_insert_with(|| class.to_string());
+            self.cell(self.cell_left(gpu), [top, BOX_HEIGHT], class, label);
         }
+        let shown = labels.into_keys().map(|class| class.min(P2PLinkType::SingleNVLINKLink));
+        self.classes.extend(shown);
     }
 
     fn cell(&mut self, left: usize, [top, height]: [usize; 2], class: P2PLinkType, label: &str) {
@@ -166,14 +171,15 @@ impl Canvas<'_> {
     }
 
     fn rectangle(&mut self, [x, y, width, height]: [usize; 4], fill: &str) {
-        self.body += &format!(
-            "<rect x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"4\" fill=\"{fill}\"/>\n"
+        let _ = writeln!(
+            self.body,
+            "<rect x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"4\" fill=\"{fill}\"/>"
         );
     }
 
+    /// Text from the input has to be escaped first.
     fn text(&mut self, x: usize, y: usize, class: &str, text: &str) {
-        self.body +=
-            &format!("<text x=\"{x}\" y=\"{y}\" class=\"{class}\">{}</text>\n", escape(text));
+        let _ = writeln!(self.body, "<text x=\"{x}\" y=\"{y}\" class=\"{class}\">{text}</text>");
     }
 }
 

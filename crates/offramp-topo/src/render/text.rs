@@ -1,4 +1,6 @@
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::iter::{repeat_n, zip};
 
 use super::Branch;
 use crate::{Part, Topology};
@@ -17,20 +19,24 @@ impl Topology {
         if parts.is_empty() {
             return String::new();
         }
-        let or_none = |value: Option<String>| value.unwrap_or_else(|| "N/A".into());
+        let or_none = |value: Option<String>| value.map_or("N/A".into(), Cow::from);
         let titles = ["CPU Affinity", "NUMA Affinity", "GPU NUMA ID"]
             .into_iter()
             .filter(|_| !self.gpus.is_empty());
         let header = parts.iter().map(Part::to_string).chain(titles.map(str::to_owned));
-        let mut rows = vec![Vec::from_iter([String::new()].into_iter().chain(header))];
-        let mut classes = BTreeSet::new();
-        for &from in &parts {
-            let mut row = vec![from.to_string()];
-            for &to in &parts {
-                let class = Some(self.link_type(from, to)).filter(|_| from != to);
-                row.push(class.map_or(" X".into(), |class| class.to_string()));
-                classes.extend(class);
-            }
+        let mut rows =
+            vec![Vec::from_iter([String::new()].into_iter().chain(header).map(Cow::from))];
+        let classes_from = |&from: &Part| {
+            Vec::from_iter(parts.iter().map(|&to| (from != to).then(|| self.link_type(from, to))))
+        };
+        let classes: Vec<_> = parts.iter().map(classes_from).collect();
+        let mut labels = BTreeMap::new();
+        for &class in classes.iter().flatten().flatten() {
+            labels.entry(class).or_insert_with(|| class.to_string());
+        }
+        for (&from, classes) in zip(&parts, classes) {
+            let mut row = vec![Cow::from(from.to_string())];
+            row.extend(classes.iter().map(|class| class.map_or(" X", |it| &labels[&it]).into()));
             if let Part::Gpu(index) = from {
                 let gpu = &self.gpus[index];
                 row.push(or_none(gpu.site.cpus.as_ref().map(ToString::to_string)));
@@ -41,21 +47,21 @@ impl Topology {
             }
             rows.push(row);
         }
-        let width = |column: usize| {
-            rows.iter().filter_map(|row| row.get(column)).map(String::len).max().unwrap_or(0)
-        };
-        let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+        let mut widths = vec![0; rows[0].len()];
+        for row in &rows {
+            zip(&mut widths, row).for_each(|(width, cell)| *width = cell.len().max(*width));
+        }
         let mut text = String::new();
         for row in &rows {
-            let cells = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.len()));
-            text += cells.collect::<String>().trim_end();
+            for (cell, width) in zip(row, &widths) {
+                text += cell;
+                text.extend(repeat_n(' ', width + 2 - cell.len()));
+            }
+            text.truncate(text.trim_end().len());
             text += "\n";
         }
-        let mut legend: Vec<_> = classes
-            .iter()
+        let mut legend: Vec<_> = labels
+            .keys()
             .rev()
             .map(|class| {
                 let label = class.nvlink_count().map_or(class.to_string(), |_| "NV#".into());

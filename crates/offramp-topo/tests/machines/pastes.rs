@@ -140,6 +140,13 @@ fn affinity_cells_may_be_empty_or_ranges() {
         ("0-191\t0-1\t\tN/A", Some("0-191"), None, None),
         ("0-71\t0\t\t1", Some("0-71"), Some(0), Some(1)),
         ("0-71\t0,2-9\t\t2", Some("0-71"), Some(0), Some(2)),
+        ("0-71\t0,3-9,11-17\t\t2", Some("0-71"), Some(0), Some(2)),
+        ("72-143\t1,19-25\t\t18-25", Some("72-143"), Some(1), Some(18)),
+        ("0-71\t0,2-17\t\tN/A", Some("0-71"), Some(0), None),
+        ("0-71\t0-8\t\tN/A", Some("0-71"), Some(0), None),
+        ("0-255\t0-15\t\tN/A", Some("0-255"), None, None),
+        ("\t1,19-25,27-33\t\t18", None, Some(1), Some(18)),
+        ("0,2,4,6,8,10,12,14,16\t\t\tN/A", Some("0,2,4,6,8,10,12,14,16"), None, None),
     ] {
         let text = format!("\tGPU0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\nGPU0\t X \t{tail}\n");
         let topology = checked(Topology::parse(&text));
@@ -150,6 +157,26 @@ fn affinity_cells_may_be_empty_or_ranges() {
             (cpus, node, memory_node),
             "{tail}"
         );
+    }
+}
+
+#[test]
+fn lists_of_nodes_place_each_gpu_and_its_nic() {
+    for ([first, second], nodes, cpus) in [
+        (["0,3-9,11-17\t\t2", "1,19-25,27-33\t\t18"], [0, 1], Some("72-143")),
+        (["0,2-17\t\tN/A", "1,18-33\t\tN/A"], [0, 1], Some("72-143")),
+        (["0,2-17", "1,18-33"], [0, 1], Some("72-143")),
+        // Each socket is cut into nodes, whose own CPUs the table does not give.
+        (["0-3\t\tN/A", "4-7\t\tN/A"], [0, 4], None),
+    ] {
+        let topology = checked(Topology::parse(&format!(
+            "GPU0 X NV18 SYS 0-71 {first}\nGPU1 NV18 X NODE 72-143 {second}\nNIC0 SYS NODE X\n"
+        )));
+        assert_eq!([0, 1].map(|gpu| topology.gpus()[gpu].site.numa_node), nodes.map(Some));
+        assert_eq!([0, 1].map(|gpu| topology.best_node(Part::Gpu(gpu)).unwrap().value), nodes);
+        assert_eq!(topology.nics()[0].site.numa_node, Some(nodes[1]));
+        let own = topology.numa_node(nodes[1]).unwrap().cpus.as_ref().map(ToString::to_string);
+        assert_eq!(own.as_deref(), cpus);
     }
 }
 

@@ -97,6 +97,17 @@ fn eight_gpus_on_eight_nics_get_one_each_however_they_are_spread() {
 }
 
 #[test]
+fn a_thousand_devices_are_shared_out() {
+    let switch = |number: usize| {
+        let pci = |bus, class| format!("<pci busid='{number:04x}:0{bus}:00.0' class='{class}'");
+        format!("{}>{}/>{}/></pci>", pci(0, "0x060400"), pci(1, "0x030200"), pci(2, "0x020700"))
+    };
+    let switches: String = (0..500).map(switch).collect();
+    let topology = Topology::parse(&format!("<system><cpu numaid='0'>{switches}</cpu></system>"));
+    assert!(nics_of(&topology.unwrap()).into_iter().eq(0..500));
+}
+
+#[test]
 fn a_slow_down_or_far_nic_is_passed_over() {
     let tree = Tree::new(2, 2);
     tree.add(0, "00:01.0 01:00.0 02:00.0 03:00.0", GPU);

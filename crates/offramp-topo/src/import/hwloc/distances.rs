@@ -117,7 +117,7 @@ fn add_links(
         let whole = medium == Medium::NvLink && megabytes % each == 0;
         let count = u32::try_from(megabytes / each).ok().filter(|_| whole);
         let bytes_per_second = megabytes.checked_mul(1_000_000);
-        topology.gpus[gpu].add_link(GpuLink { medium, to, count, bytes_per_second });
+        topology.gpus[gpu].links.push(GpuLink { medium, to, count, bytes_per_second });
     }
 }
 
