@@ -82,8 +82,8 @@ impl Builder {
 
     /// Also keeps up to `capacity_bytes` of blocks in `folder`, where they outlive the process.
     ///
-    /// Caches that are open at the same time each get files of their own, of that size. Files that
-    /// are larger from before are cut down, with a warning.
+    /// Caches that are open at the same time each get files of their own, of that size, which are
+    /// merged once they are idle. Files that are larger from before are cut down, with a warning.
     pub fn folder(self, folder: impl Into<PathBuf>, capacity_bytes: u64) -> Self {
         Self { folder: Some((folder.into(), capacity_bytes)), ..self }
     }

@@ -31,6 +31,14 @@ pub(crate) struct Request {
 /// A batch on its way from a shelf: how many blocks were asked for, and then the intact ones.
 type Read = (usize, Receiver<Result<Vec<Slot>, Error>>);
 
+/// Which of the blocks that it is offered a shelf stores.
+#[derive(Clone, Copy)]
+enum Store {
+    /// Also those that it lists: a restore stops at the first damage, and sees none that follows.
+    All,
+    Lacking,
+}
+
 impl Request {
     pub(crate) fn new(core: Arc<Core>, keys: Arc<[Key]>) -> Self {
         let mut index = core.index.lock();
@@ -62,7 +70,7 @@ impl Request {
             return index.held(&self.path).take_while(|slot| slot.is_intact()).count();
         }
         let held = self.held();
-        self.write_through(0, &held, None);
+        self.write_through(0, &held, |_| Some(Store::Lacking));
         held.len()
     }
 
@@ -124,7 +132,12 @@ impl Request {
     /// Offers filled slots to the runtime's index and to every shelf but their `source`, and says
     /// whether the runtime has the last of these blocks.
     pub(crate) fn offer(&self, start: usize, slots: &[Slot], source: Option<usize>) -> bool {
-        self.write_through(start, slots, source);
+        // A shelf that was asked before the source did not deliver these blocks, whatever it lists.
+        self.write_through(start, slots, |shelf| match source {
+            Some(source) if shelf == source => None,
+            Some(source) if shelf > source => Some(Store::Lacking),
+            _ => Some(Store::All),
+        });
         let mut index = self.core.index.lock();
         for (position, slot) in zip(start.., slots) {
             match index.get_mut(&self.path, position) {
@@ -139,12 +152,12 @@ impl Request {
         true
     }
 
-    /// Has every shelf but `source` store those of these blocks that it lacks, in the background.
-    fn write_through(&self, start: usize, slots: &[Slot], source: Option<usize>) {
-        let shelves = zip(&self.core.outer, &self.chains).enumerate();
-        for (_, (outer, (chain, _))) in shelves.filter(|(shelf, _)| Some(*shelf) != source) {
+    /// Has each shelf store those of these blocks that `which` says, in the background.
+    fn write_through(&self, start: usize, slots: &[Slot], which: impl Fn(usize) -> Option<Store>) {
+        for (shelf, (outer, (chain, _))) in zip(&self.core.outer, &self.chains).enumerate() {
+            let Some(which) = which(shelf) else { continue };
             let (core, chain, slots) = (self.core.clone(), chain.clone(), slots.to_vec());
-            outer.writer.run(move || write(&core, &*chain, start, &slots));
+            outer.writer.run(move || write(&core, &*chain, start, &slots, which));
         }
     }
 }
@@ -166,8 +179,11 @@ fn read(
     Ok(slots)
 }
 
-fn write(core: &Core, chain: &dyn Chain, start: usize, slots: &[Slot]) {
-    let holds = chain.holds(start..start + slots.len());
+fn write(core: &Core, chain: &dyn Chain, start: usize, slots: &[Slot], which: Store) {
+    let holds = match which {
+        Store::All => vec![false; slots.len()],
+        Store::Lacking => chain.holds(start..start + slots.len()),
+    };
     let lacking = zip(zip(start.., slots), holds).filter(|(_, holds)| !holds);
     let lacking: Vec<_> = lacking.map(|((position, slot), _)| (position, slot.tensor())).collect();
     for batch in lacking.chunks(core.batch_blocks) {

@@ -19,6 +19,6 @@ pub(crate) trait Chain: Debug + Send + Sync {
     /// Fills `targets` with the blocks from `start` on, and says how many leading ones are intact.
     fn read(&self, start: usize, targets: Vec<&mut [u8]>) -> usize;
 
-    /// Stores blocks, in rising order. Only one thread writes to a shelf.
+    /// Stores blocks, in rising order and in place of any that it has. Only one thread writes to a shelf.
     fn write(&self, blocks: &[(usize, &[u8])]);
 }

@@ -102,18 +102,104 @@ fn no_damage_to_either_file_serves_wrong_bytes_or_lasts() {
             _ => bytes[at..].rotate_left(1),
         }
         fs::write(&path, bytes).unwrap();
-        // Each pass repairs at least the first damaged block of each prompt.
-        assert!((0..10).any(|_| serve_all() == 18), "round {round}");
+        serve_all();
+        assert_eq!(serve_all(), 18, "round {round}");
     }
 }
 
 #[test]
-fn caches_that_are_open_together_do_not_share_files() {
-    let folder = scratch();
-    for hits in [0, 10] {
-        let caches = [(); 2].map(|()| open(folder.path(), 10));
-        assert_eq!([serve(&caches[0], &keys(0..10)), serve(&caches[1], &keys(1..11))], [hits; 2]);
+fn one_run_repairs_all_that_it_inserts() {
+    let (folder, keys) = (scratch(), keys(0..200));
+    let empty = |extension| fs::write(file(folder.path(), BLOCK, extension), "").unwrap();
+    serve(&open(folder.path(), 200), &keys);
+    for extensions in [&["blocks"][..], &["index"], &["blocks", "index"]] {
+        extensions.iter().copied().for_each(empty);
+        assert_eq!([(); 2].map(|()| serve(&open(folder.path(), 200), &keys)), [0, 200]);
     }
+    // Without a restore, and under a cache that is open.
+    let cache = open(folder.path(), 200);
+    empty("blocks");
+    insert(&mut cache.open(&keys[..]), &keys);
+    cache.flush();
+    assert_eq!(serve(&cache, &keys), 200);
+}
+
+#[test]
+fn a_record_that_lost_its_parent_does_not_hide_its_repaired_block() {
+    let (folder, prompts) = (scratch(), [keys(0..8), keys(50..58)]);
+    prompts.iter().for_each(|keys| _ = serve(&open(folder.path(), 20), keys));
+    let mut index = fs::read(file(folder.path(), BLOCK, "index")).unwrap();
+    [0, 8].iter().for_each(|slot| index[24 + 88 * slot] ^= 1);
+    fs::write(file(folder.path(), BLOCK, "index"), index).unwrap();
+    fs::write(file(folder.path(), BLOCK, "blocks"), "").unwrap();
+    assert_eq!([(); 2].map(|()| serve(&open(folder.path(), 20), &prompts[1])), [0, 8]);
+}
+
+/// How many files the folder has, and the bytes of their blocks.
+fn usage(folder: &Path) -> (usize, u64) {
+    let paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    let blocks = paths.iter().filter(|path| path.extension().unwrap() == "blocks");
+    (paths.len(), blocks.map(|path| fs::metadata(path).unwrap().len()).sum())
+}
+
+#[test]
+fn caches_that_are_open_together_have_their_own_files_until_they_close() {
+    for block_bytes in [40, BLOCK, (1 << 20) + BLOCK] {
+        let (folder, prompts) = (scratch(), [keys(0..2), keys([0, 7, 7, 7]), keys(50..53)]);
+        let open = || {
+            let runtime = offramp_sched::Runtime::builder(host(8 * 257)).build();
+            let builder = KvCache::builder(&runtime, block_bytes);
+            builder.folder(folder.path(), 10 * block_bytes).build().unwrap()
+        };
+        let [first, second, third] = prompts.each_ref().map(|keys| {
+            let cache = open();
+            assert_eq!(serve(&cache, keys), 0);
+            cache
+        });
+        drop((first, third));
+        assert_eq!(usage(folder.path()).0, 4);
+        assert_eq!(serve(&second, &prompts[1]), 4);
+        drop(second);
+        assert_eq!(usage(folder.path()), (2, 8 * block_bytes));
+        let cache = open();
+        assert_eq!(prompts.each_ref().map(|keys| serve(&cache, keys)), [2, 4, 3]);
+    }
+}
+
+#[test]
+fn pairs_that_were_left_behind_keep_their_latest_prompts_within_the_capacity() {
+    let (folder, prompt) = (scratch(), |number: u32| keys(10 * number..10 * number + 5));
+    for pair in [1, 2, 7] {
+        let other = scratch();
+        (0..3).for_each(|age| _ = serve(&open(other.path(), 15), &prompt(3 * pair + age)));
+        for extension in ["index", "blocks"] {
+            let name = format!("kv-v1-{BLOCK}-{pair}.{extension}");
+            fs::rename(file(other.path(), BLOCK, extension), folder.path().join(name)).unwrap();
+        }
+    }
+    fs::write(folder.path().join("kv-v1-4096-9.blocks"), [1; 4096]).unwrap();
+    let strangers = ["kv-v1-40960-1.index", "kv-v2-4096-1.index", "kv-v1-4096-01.index"];
+    strangers.iter().for_each(|name| fs::write(folder.path().join(name), "kept").unwrap());
+    let (cache, warnings) = with_warnings(builder(folder.path(), BLOCK, 15));
+    assert_eq!(usage(folder.path()), (2 + strangers.len(), 15 * BLOCK));
+    assert_eq!([5, 8, 23].map(|number| serve(&cache, &prompt(number))), [5; 3]);
+    assert!(strangers.iter().all(|name| fs::read(folder.path().join(name)).unwrap() == b"kept"));
+    assert!(warnings.lock().unwrap().is_empty());
+}
+
+#[test]
+fn caches_that_come_and_go_at_once_lose_no_block_that_fits() {
+    let (folder, prompt) = (scratch(), |number: u32| keys(10 * number..10 * number + 3));
+    std::thread::scope(|scope| {
+        for thread in 0..4u32 {
+            let folder = folder.path();
+            let run = move |round: u32| _ = serve(&open(folder, 120), &prompt(10 * thread + round));
+            scope.spawn(move || (0..10).for_each(run));
+        }
+    });
+    let cache = open(folder.path(), 120);
+    assert_eq!(usage(folder.path()), (2, 120 * BLOCK));
+    assert!((0..40).all(|number| serve(&cache, &prompt(number)) == 3));
 }
 
 #[test]

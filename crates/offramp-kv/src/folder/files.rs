@@ -1,9 +1,10 @@
 //! One cache's pair of files, which it has to itself.
 
+use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufReader, IoSlice, IoSliceMut, Read};
+use std::io::{self, BufReader, IoSlice, IoSliceMut, Read, Seek};
 use std::num::NonZeroU64;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use offramp_transfer::ALIGNMENT;
@@ -12,13 +13,16 @@ use rustix::io::retry_on_intr;
 
 use super::format::{self, HEADER_BYTES, RECORD_BYTES, Record, STAMP_OFFSET};
 
+/// Blocks are copied from one pair to another in pieces of this size.
+const COPY_BYTES: usize = 1 << 20;
+
 #[derive(Debug)]
 pub(super) struct Files {
     /// Locked for as long as the process lives or this does.
     index: File,
     blocks: File,
     pub(super) path: PathBuf,
-    block_bytes: u64,
+    pub(super) block_bytes: u64,
     is_direct: bool,
 }
 
@@ -27,22 +31,51 @@ impl Files {
     pub(super) fn open(folder: &Path, block_bytes: u64) -> io::Result<Self> {
         // Blocks reveal prompts.
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).mode(0o600);
         let mut number = 0;
         loop {
-            let path = folder.join(format::name(block_bytes, number)).with_extension("blocks");
-            let index = options.open(path.with_extension("index"))?;
-            match index.try_lock() {
-                Ok(()) => {
-                    let blocks = options.open(&path)?;
-                    let is_direct = block_bytes.is_multiple_of(ALIGNMENT) && make_direct(&blocks)?;
-                    return Ok(Self { index, blocks, path, block_bytes, is_direct });
-                }
-                Err(TryLockError::WouldBlock) => number += 1,
-                Err(TryLockError::Error(cause)) => return Err(cause),
+            match Self::try_open(folder, block_bytes, number)? {
+                Some(files) => return Ok(files),
+                None => number += 1,
             }
         }
+    }
+
+    /// Opens every pair in `folder` that it can, and that no one else has open.
+    pub(super) fn open_idle(folder: &Path, block_bytes: u64) -> Vec<Self> {
+        let open = |number| Self::try_open(folder, block_bytes, number).ok()?;
+        numbers(folder, block_bytes).into_iter().filter_map(open).collect()
+    }
+
+    /// `None` if someone else has it.
+    fn try_open(folder: &Path, block_bytes: u64, number: usize) -> io::Result<Option<Self>> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(0o600);
+        let path = folder.join(format::name(block_bytes, number)).with_extension("blocks");
+        let index = options.open(path.with_extension("index"))?;
+        match index.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(cause)) => return Err(cause),
+        }
+        // Whoever had the lock may have deleted it meanwhile, and the name may be another file's.
+        let at_name = path.with_extension("index").metadata().map(|it| it.ino());
+        if at_name.ok() != Some(index.metadata()?.ino()) {
+            return Ok(None);
+        }
+        let blocks = options.open(&path)?;
+        let is_direct = block_bytes.is_multiple_of(ALIGNMENT) && make_direct(&blocks)?;
+        Ok(Some(Self { index, blocks, path, block_bytes, is_direct }))
+    }
+
+    /// The index goes last, since its lock guards both names.
+    pub(super) fn delete(self) -> io::Result<()> {
+        std::fs::remove_file(&self.path)?;
+        std::fs::remove_file(self.path.with_extension("index"))
+    }
+
+    /// Lets others open the pair, which must not be used afterwards.
+    pub(super) fn unlock(&self) {
+        let _ = self.index.unlock();
     }
 
     /// How many slots the index has records for.
@@ -53,6 +86,7 @@ impl Files {
     /// The records of the first `slots`, after giving up the disk space of any others.
     pub(super) fn load(&self, slots: u32) -> io::Result<Vec<Option<Record>>> {
         let (mut reader, mut header) = (BufReader::new(&self.index), Vec::new());
+        reader.rewind()?;
         reader.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header)?;
         let mut records = Vec::new();
         if header == format::header(self.block_bytes) {
@@ -101,6 +135,30 @@ impl Files {
         self.index.write_all_at(&records, format::record_offset(first_slot))
     }
 
+    /// Fills `slot` from a slot of `source`. A block that is damaged there is found out when it is read.
+    pub(super) fn copy(
+        &self,
+        slot: u32,
+        (source, from): (&Self, u32),
+        record: &Record,
+    ) -> io::Result<()> {
+        let piece_bytes = COPY_BYTES.min(self.block_bytes as usize);
+        let mut buffer = vec![0u8; piece_bytes + ALIGNMENT as usize];
+        let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT as usize;
+        for done in (0..self.block_bytes).step_by(piece_bytes) {
+            let piece = &mut buffer[start..][..piece_bytes.min((self.block_bytes - done) as usize)];
+            let [from, to] = [from, slot].map(|slot| u64::from(slot) * self.block_bytes + done);
+            retry_on_intr(|| rustix::io::pread(&source.blocks, &mut *piece, from))?;
+            self.blocks.write_all_at(piece, to)?;
+            self.leave_page_cache(to, piece.len());
+        }
+        self.index.write_all_at(&record.encode(), format::record_offset(slot))
+    }
+
+    pub(super) fn erase(&self, slot: u32) -> io::Result<()> {
+        self.index.write_all_at(&[0; RECORD_BYTES], format::record_offset(slot))
+    }
+
     pub(super) fn stamp(&self, slot: u32, stamp: u64) -> io::Result<()> {
         let offset = format::record_offset(slot) + STAMP_OFFSET as u64;
         self.index.write_all_at(&stamp.to_le_bytes(), offset)
@@ -117,8 +175,19 @@ impl Files {
 impl Drop for Files {
     fn drop(&mut self) {
         // Closing would not be enough while a forked child still has the descriptor.
-        let _ = self.index.unlock();
+        self.unlock();
     }
+}
+
+/// The numbers of the pairs in `folder` of this version and block size, whole or not.
+pub(super) fn numbers(folder: &Path, block_bytes: u64) -> BTreeSet<usize> {
+    let number = |name: &str| {
+        let stem = name.strip_suffix(".blocks").or(name.strip_suffix(".index"))?;
+        let number = stem.rsplit('-').next()?.parse().ok()?;
+        (stem == format::name(block_bytes, number)).then_some(number)
+    };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| number(entry.file_name().to_str()?)).collect()
 }
 
 /// Turns direct I/O on if it works. Some file systems take the flag and refuse the read.

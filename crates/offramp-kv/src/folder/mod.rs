@@ -2,6 +2,7 @@
 
 mod files;
 mod format;
+mod merge;
 mod recovery;
 
 use std::fmt::{self, Debug};
@@ -9,6 +10,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::iter::zip;
 use std::mem;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use files::Files;
@@ -23,6 +25,8 @@ use crate::warnings::Warnings;
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Folder {
+    path: PathBuf,
+    capacity: u32,
     files: Files,
     contents: Mutex<Contents>,
     warnings: Warnings,
@@ -71,17 +75,19 @@ impl Folder {
             let message = format!("cannot keep KV blocks in {}: {cause}", path.display());
             Error::new(ErrorKind::Io, message)
         };
-        let files = Files::open(path, block_bytes).map_err(failure)?;
-        let stored = files.stored_slots().map_err(failure)?;
-        if stored > capacity.into() {
-            let path = files.path.display();
-            warnings.notify(&format!(
-                "{path} is cut from {stored} blocks to its new capacity of {capacity}"
-            ));
-        }
+        let path = std::path::absolute(path).map_err(failure)?;
+        let idle = Files::open_idle(&path, block_bytes);
+        let files = match merge::into_one(idle, capacity, &warnings) {
+            Some(files) => files,
+            None => Files::open(&path, block_bytes).map_err(failure)?,
+        };
         let records = files.load(capacity).map_err(failure)?;
         let contents = recovery::rebuild(&records, Index::new(capacity as usize, policy));
-        Ok(Self { files, contents: contents.into(), warnings })
+        // Such a record could come back in place of its block's next copy.
+        for &slot in contents.gaps.iter().filter(|&&slot| records[slot as usize].is_some()) {
+            files.erase(slot).map_err(failure)?;
+        }
+        Ok(Self { path, capacity, files, contents: contents.into(), warnings })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -95,6 +101,18 @@ impl Folder {
     fn warn(&self, cause: impl fmt::Display) {
         let path = self.files.path.display();
         self.warnings.failed(format_args!("{path}: {cause}; such KV blocks count as misses"));
+    }
+}
+
+impl Drop for Folder {
+    /// The last of several caches to close leaves one pair of files.
+    fn drop(&mut self) {
+        self.files.unlock();
+        let block_bytes = self.files.block_bytes;
+        if files::numbers(&self.path, block_bytes).len() > 1 {
+            let idle = Files::open_idle(&self.path, block_bytes);
+            merge::into_one(idle, self.capacity, &self.warnings);
+        }
     }
 }
 
@@ -138,10 +156,16 @@ impl FolderChain {
         blocks.map(readable).collect()
     }
 
-    fn set_checksum(&self, position: usize, checksum: Option<u64>) {
+    fn set_checksum(&self, position: usize, checksum: u64) {
         if let Some(entry) = self.folder.contents.lock().index.get_mut(&self.path, position) {
-            entry.checksum = checksum;
+            entry.checksum = Some(checksum);
         }
+    }
+
+    /// Makes a block unreadable if its checksum `is_wrong`, and says whether it did.
+    fn withdraw(&self, position: usize, is_wrong: impl FnOnce(&mut u64) -> bool) -> bool {
+        let index = &mut self.folder.contents.lock().index;
+        index.get_mut(&self.path, position).and_then(|it| it.checksum.take_if(is_wrong)).is_some()
     }
 }
 
@@ -166,8 +190,10 @@ impl Chain for FolderChain {
         let mut intact = entries.len();
         for (offset, (target, (_, checksum))) in zip(targets, entries).enumerate() {
             if format::checksum(&self.keys[start + offset], target) != checksum {
-                self.folder.warn("a block is damaged");
-                self.set_checksum(start + offset, None);
+                // If its checksum has changed, it was being rewritten.
+                if self.withdraw(start + offset, |current| *current == checksum) {
+                    self.folder.warn("a block is damaged");
+                }
                 intact = intact.min(offset);
             }
         }
@@ -189,13 +215,16 @@ impl Chain for FolderChain {
                 stamp: self.stamp,
             };
             let records: Vec<_> = run.iter().map(record).collect();
+            for (&(_, position, _), record) in zip(run, &records) {
+                self.withdraw(position, |current| *current != record.checksum);
+            }
             let mut bytes: Vec<_> = run.iter().map(|(.., bytes)| IoSlice::new(bytes)).collect();
             if let Err(cause) = self.folder.files.write(run[0].0, &mut bytes, &records) {
                 return self.folder.warn(cause);
             }
             self.folder.warnings.worked();
             for (&(_, position, _), record) in zip(run, records) {
-                self.set_checksum(position, Some(record.checksum));
+                self.set_checksum(position, record.checksum);
             }
         }
     }
