@@ -51,7 +51,7 @@ impl Builder {
     }
 
     /// Sets how long a server may keep a call waiting before it counts as down: 2 s unless set,
-    /// and at most an hour.
+    /// and at most an hour. Every megabyte that it moves meanwhile gives it a second back.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { deadline: timeout, ..self }
     }

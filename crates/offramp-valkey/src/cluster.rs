@@ -96,6 +96,9 @@ impl Cluster {
                         }
                         let (index, slot) = (next.index, next.slot);
                         match connection.receive(|reply| receive(index, reply))? {
+                            Err(refusal) if is_out_of_service(&refusal) => {
+                                return Err(refusal.into());
+                            }
                             Err(refusal) => match self.redirect(&node, slot, refusal) {
                                 Ok(importer) => pending.push(Pending { index, slot, importer }),
                                 Err(error) => outcomes[index] = Some(Err(error)),
@@ -146,6 +149,11 @@ impl Cluster {
         refusal: ServerError,
     ) -> Result<Option<Arc<Node>>, Error> {
         let (code, details) = (refusal.code(), refusal.details().unwrap_or_default());
+        if code == "CLUSTERDOWN" {
+            // It knows no owner for this slot, but another server may.
+            let from = from.clone();
+            self.refresh_soon(move |peer| !Arc::ptr_eq(peer, &from));
+        }
         let target = details.split_once(' ').filter(|_| ["MOVED", "ASK"].contains(&code));
         let address = target.and_then(|(_, address)| {
             let (host, port) = address.rsplit_once(':')?;
@@ -159,20 +167,36 @@ impl Cluster {
         }
         routes.owners[slot] = node;
         drop(routes);
-        let mut refreshed_at = self.refreshed_at.lock();
-        if refreshed_at.is_none_or(|then| then.elapsed() > RETRY_INTERVAL) {
-            *refreshed_at = Some(Instant::now());
-            let (cluster, from) = (self.clone(), from.clone());
-            // Without the thread, the other slots are learned one redirection at a time.
-            let _ = spawn(move || _ = cluster.refresh(&from));
-        }
+        let from = from.clone();
+        self.refresh_soon(move |peer| Arc::ptr_eq(peer, &from));
         Ok(None)
     }
 
-    /// Learns every slot's owner from `informant`, and says whether it answered.
+    /// Has a thread learn the slots from a server that `suits`, unless one did lately.
+    fn refresh_soon(self: &Arc<Self>, suits: impl Fn(&Arc<Node>) -> bool + Send + 'static) {
+        let mut refreshed_at = self.refreshed_at.lock();
+        if refreshed_at.is_none_or(|then| then.elapsed() > RETRY_INTERVAL) {
+            *refreshed_at = Some(Instant::now());
+            let cluster = self.clone();
+            // Without the thread, the other slots are learned one redirection at a time.
+            let _ = spawn(move || cluster.refresh_from_any(suits));
+        }
+    }
+
+    /// Asks the servers that are up and that `suits`, until one answers.
+    fn refresh_from_any(&self, suits: impl Fn(&Arc<Node>) -> bool) {
+        let nodes = self.routes.read().nodes.clone();
+        let mut informants =
+            nodes.iter().filter(|peer| suits(peer) && peer.outage.lock().is_none());
+        informants.any(|peer| self.refresh(peer));
+    }
+
+    /// Learns every slot's owner from `informant`, and says whether it knew any.
     fn refresh(&self, informant: &Node) -> bool {
         let reply = informant.ask(redis::cmd("CLUSTER").arg("SLOTS"), self.deadline);
         let Ok(Value::Array(ranges)) = reply else { return false };
+        // A server that has left its cluster lists nothing.
+        let is_informed = !ranges.is_empty();
         let mut routes = self.routes.write();
         for range in ranges {
             if let Some([Value::Int(first), Value::Int(last), Value::Array(master), ..]) =
@@ -186,7 +210,7 @@ impl Cluster {
                 slots.unwrap_or_default().fill(node);
             }
         }
-        true
+        is_informed
     }
 
     /// Makes calls to `node` fail at once, while a thread waits for it or its successor.
@@ -200,13 +224,23 @@ impl Cluster {
     }
 }
 
+/// Whether a server that answers cannot serve, as after a failover. It is then treated as one that
+/// hung up, since a new connection may reach its successor by the same name.
+fn is_out_of_service(refusal: &ServerError) -> bool {
+    match refusal.code() {
+        "READONLY" | "MASTERDOWN" | "LOADING" | "NOREPLICAS" | "REDIRECT" => true,
+        // One slot without an owner says nothing of the server's other slots.
+        "CLUSTERDOWN" => refusal.details().is_none_or(|details| !details.contains("not served")),
+        _ => false,
+    }
+}
+
 fn revive(cluster: &Weak<Cluster>, node: &Arc<Node>) {
     loop {
         thread::sleep(RETRY_INTERVAL);
         let Some(cluster) = cluster.upgrade() else { return };
         // A replica may have taken its slots over.
-        let nodes = cluster.routes.read().nodes.clone();
-        let _ = nodes.iter().any(|peer| peer.outage.lock().is_none() && cluster.refresh(peer));
+        cluster.refresh_from_any(|_| true);
         let routes = cluster.routes.read();
         let has_slots = routes.owners.iter().any(|&owner| Arc::ptr_eq(&routes.nodes[owner], node));
         drop(routes);

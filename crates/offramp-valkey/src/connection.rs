@@ -4,12 +4,13 @@
 //! twice, and takes a reply of any size. That crate still packs commands and parses other replies.
 
 use std::io::{self, BufRead, BufReader, Read, Take, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::{Parser, RedisResult, ServerError, Value};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use crate::socket::Socket;
 
 /// Above the largest KV block, and twice what a server takes by default.
 const MAX_STRING_BYTES: u64 = (1 << 30) + 4096;
@@ -18,11 +19,14 @@ const MAX_OTHER_BYTES: u64 = 16 << 20;
 /// `$`, a length and the end of the line.
 const MAX_HEADER_BYTES: u64 = 32;
 
-pub(crate) struct Connection(BufReader<Stream>);
+pub(crate) struct Connection {
+    stream: BufReader<Stream>,
+    pub(crate) opened_at: Instant,
+}
 
 pub(crate) enum Stream {
-    Plain(TcpStream),
-    Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
+    Plain(Socket),
+    Tls(Box<StreamOwned<ClientConnection, Socket>>),
 }
 
 pub(crate) enum Reply<'a> {
@@ -37,12 +41,7 @@ impl Connection {
         tls: Option<&Arc<ClientConfig>>,
         patience: Duration,
     ) -> io::Result<Self> {
-        let mut socket = Err(io::Error::other("its name has no address"));
-        for address in (host, port).to_socket_addrs()? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&address, patience));
-        }
-        let socket = socket?;
-        socket.set_nodelay(true)?;
+        let socket = Socket::connect((host, port), patience)?;
         let stream = match tls {
             None => Stream::Plain(socket),
             Some(config) => {
@@ -51,19 +50,19 @@ impl Connection {
                 Stream::Tls(Box::new(StreamOwned::new(tls, socket)))
             }
         };
-        Ok(Self(BufReader::new(stream)))
+        Ok(Self { stream: BufReader::new(stream), opened_at: Instant::now() })
     }
 
-    /// Sets how long the server may be silent, or take nothing.
-    pub(crate) fn set_patience(&self, patience: Duration) -> io::Result<()> {
-        let socket = self.0.get_ref().socket();
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(patience))
+    pub(crate) fn set_patience(&mut self, patience: Duration) -> io::Result<()> {
+        match self.stream.get_mut() {
+            Stream::Plain(socket) => socket.set_patience(patience),
+            Stream::Tls(tls) => tls.sock.set_patience(patience),
+        }
     }
 
     pub(crate) fn send(&mut self, packed: &[u8]) -> io::Result<()> {
-        self.0.get_mut().write_all(packed)?;
-        self.0.get_mut().flush()
+        self.stream.get_mut().write_all(packed)?;
+        self.stream.get_mut().flush()
     }
 
     /// Hands the next reply to `take`, unless it is a refusal.
@@ -71,7 +70,7 @@ impl Connection {
         &mut self,
         take: impl FnOnce(&mut Reply<'_>) -> io::Result<T>,
     ) -> RedisResult<Result<T, ServerError>> {
-        if self.0.fill_buf()?.first() != Some(&b'$') {
+        if self.stream.fill_buf()?.first() != Some(&b'$') {
             return match self.parse()? {
                 Value::ServerError(refusal) => Ok(Err(refusal)),
                 other => Ok(Ok(take(&mut Reply::Other(other))?)),
@@ -80,13 +79,13 @@ impl Connection {
         let Some(bytes) = self.string_length()? else {
             return Ok(Ok(take(&mut Reply::Other(Value::Nil))?));
         };
-        let mut reply = Reply::String((&mut self.0).take(bytes));
+        let mut reply = Reply::String((&mut self.stream).take(bytes));
         let taken = take(&mut reply)?;
         if let Reply::String(rest) = &mut reply {
             io::copy(rest, &mut io::sink())?;
         }
         let mut end = [0; 2];
-        self.0.read_exact(&mut end)?;
+        self.stream.read_exact(&mut end)?;
         match &end {
             b"\r\n" => Ok(Ok(taken)),
             _ => Err(io::Error::other("a value is longer than it said").into()),
@@ -95,7 +94,7 @@ impl Connection {
 
     /// The next reply, whole.
     pub(crate) fn parse(&mut self) -> RedisResult<Value> {
-        let mut lines = Lines(&mut self.0).take(MAX_OTHER_BYTES);
+        let mut lines = Lines(&mut self.stream).take(MAX_OTHER_BYTES);
         Parser::new().parse_value(&mut lines).map_err(|cause| match lines.limit() {
             0 => io::Error::other("a reply is larger than the limit of 16 MiB").into(),
             _ => cause,
@@ -105,7 +104,7 @@ impl Connection {
     /// `None` for a missing value.
     fn string_length(&mut self) -> io::Result<Option<u64>> {
         let mut header = String::new();
-        (&mut self.0).take(MAX_HEADER_BYTES).read_line(&mut header)?;
+        (&mut self.stream).take(MAX_HEADER_BYTES).read_line(&mut header)?;
         match header[1..].strip_suffix("\r\n").and_then(|digits| digits.parse::<i64>().ok()) {
             Some(-1) => Ok(None),
             Some(bytes @ 0..) if bytes as u64 <= MAX_STRING_BYTES => Ok(Some(bytes as u64)),
@@ -116,59 +115,28 @@ impl Connection {
     }
 }
 
-impl Stream {
-    fn socket(&self) -> &TcpStream {
-        match self {
-            Self::Plain(socket) => socket,
-            Self::Tls(tls) => &tls.sock,
-        }
-    }
-
-    /// Any signal interrupts a socket that has a timeout, and the kernel then starts that time afresh.
-    fn despite_signals<T>(
-        &mut self,
-        mut call: impl FnMut(&mut Self) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let start = Instant::now();
-        loop {
-            match call(self) {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
-                    if self
-                        .socket()
-                        .read_timeout()?
-                        .is_some_and(|patience| start.elapsed() > patience)
-                    {
-                        return Err(io::ErrorKind::TimedOut.into());
-                    }
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-}
-
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.despite_signals(|stream| match stream {
+        match self {
             Self::Plain(socket) => socket.read(buffer),
             Self::Tls(tls) => tls.read(buffer),
-        })
+        }
     }
 }
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.despite_signals(|stream| match stream {
+        match self {
             Self::Plain(socket) => socket.write(bytes),
             Self::Tls(tls) => tls.write(bytes),
-        })
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.despite_signals(|stream| match stream {
-            Self::Plain(_) => Ok(()),
+        match self {
+            Self::Plain(socket) => socket.flush(),
             Self::Tls(tls) => tls.flush(),
-        })
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod connection;
 mod engine;
 mod error;
 mod node;
+mod socket;
 mod store;
 mod tls;
 mod value;

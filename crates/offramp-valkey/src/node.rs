@@ -13,6 +13,8 @@ use crate::connection::Connection;
 
 /// Each concurrent call has a connection of its own, and this many are kept for later ones.
 const MAX_IDLE_CONNECTIONS: usize = 16;
+/// A name may move while its old server goes on answering, and only a new connection follows it.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Node {
     host: String,
@@ -50,7 +52,9 @@ impl Node {
     }
 
     pub(crate) fn take_idle(&self) -> Option<Connection> {
-        self.idle.lock().pop()
+        let mut idle = self.idle.lock();
+        idle.retain(|connection| connection.opened_at.elapsed() < MAX_CONNECTION_AGE);
+        idle.pop()
     }
 
     /// Keeps a connection on which no reply is outstanding.
@@ -67,7 +71,6 @@ impl Node {
 
     pub(crate) fn connect(&self, patience: Duration) -> RedisResult<Connection> {
         let mut connection = Connection::open(self.address(), self.tls.as_ref(), patience)?;
-        connection.set_patience(patience)?;
         let mut ask = |command: &Cmd| {
             connection.send(&command.get_packed_command())?;
             connection.parse()
@@ -99,6 +102,11 @@ impl Node {
         if let Some(password) = self.login.password().filter(|it| !it.is_empty()) {
             cause = cause.replace(password, "***");
         }
+        let escaped = |letter: char| match letter.is_control() {
+            true => letter.escape_debug().to_string(),
+            false => letter.to_string(),
+        };
+        let cause: String = cause.chars().map(escaped).collect();
         Error::new(ErrorKind::Io, format!("the Valkey server at {self}: {cause}"))
     }
 
@@ -106,7 +114,8 @@ impl Node {
         match cause.code() {
             _ if cause.is_timeout() => self.error("it did not answer within the deadline"),
             Some("WRONGPASS") => self.error("it refused the user or password"),
-            _ => self.error(cause),
+            Some(code) => self.error(format_args!("{code} {}", cause.detail().unwrap_or_default())),
+            None => self.error(cause),
         }
     }
 }

@@ -2,9 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use offramp_testing::valkey::wait_until;
 use offramp_transfer::{Key, KeyedStore};
 use offramp_valkey::{Client, ErrorKind};
 
@@ -73,6 +76,8 @@ fn no_reply_hangs_a_call_or_passes_for_a_value() {
         ("-MOVED 1 127.0.0.1:PORT\r\n", "kept moving"),
         ("-MOVED nowhere\r\n", "MOVED nowhere"),
         ("-OOM no room\r\n", "OOM no room"),
+        ("-ERR \u{1b}[2J\r\n", "ERR \\u{1b}[2J"),
+        ("-READONLY a replica\r\n", "READONLY a replica"),
     ] {
         let outcome = peer("redis://", reply).get(&mut [(KEY, &mut [0; 8])]).remove(0);
         assert!(
@@ -114,5 +119,90 @@ fn a_password_that_the_server_echoes_is_hidden() {
 fn a_silent_peer_ends_a_tls_handshake_at_the_deadline() {
     for url_start in ["rediss://", "rediss://:hunter2@"] {
         assert!(peer(url_start, "").contains(&[KEY])[0].is_err());
+    }
+}
+
+/// Answers each request on its `n`th connection with `reply(n, request)`.
+fn server(reply: impl Fn(usize, &str) -> String + Clone + Send + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for (number, mut stream) in listener.incoming().flatten().enumerate() {
+            let (reply, mut request) = (reply.clone(), [0; 4096]);
+            thread::spawn(move || {
+                while let Ok(length @ 1..) = stream.read(&mut request) {
+                    let reply = reply(number, &String::from_utf8_lossy(&request[..length]));
+                    let _ = stream.write_all(reply.as_bytes());
+                }
+            });
+        }
+    });
+    port
+}
+
+fn patient_client(port: u16) -> Client {
+    let builder = Client::builder(&format!("redis://127.0.0.1:{port}"));
+    builder.timeout(Duration::from_secs(30)).build().unwrap()
+}
+
+#[test]
+fn after_a_failover_the_next_call_reaches_the_new_server_at_the_same_address() {
+    for refusal in ["READONLY", "MASTERDOWN", "LOADING", "NOREPLICAS", "CLUSTERDOWN"] {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let client = patient_client(server(move |connection, _| {
+            let is_demoted = connection == 0 && requests.fetch_add(1, Relaxed) > 0;
+            if is_demoted { format!("-{refusal} not here\r\n") } else { ":1\r\n".into() }
+        }));
+        for _ in 0..3 {
+            assert!(matches!(client.contains(&[KEY])[..], [Ok(true)]), "{refusal}");
+        }
+    }
+}
+
+#[test]
+fn a_server_that_is_loading_is_used_once_it_is_ready() {
+    let reply = |connection, _: &str| if connection < 3 { "-LOADING wait\r\n" } else { ":1\r\n" };
+    let client = patient_client(server(move |connection, it| reply(connection, it).into()));
+    assert!(client.contains(&[KEY])[0].is_err());
+    wait_until(|| matches!(client.contains(&[KEY])[..], [Ok(true)]));
+}
+
+#[test]
+fn a_slot_that_its_server_has_lost_is_looked_up_on_another() {
+    let heir = server(|_, _| ":1\r\n".into());
+    let is_lost = Arc::new(AtomicBool::new(false));
+    let noticed = is_lost.clone();
+    let former = server(move |_, _| {
+        noticed.store(true, Relaxed);
+        "-CLUSTERDOWN Hash slot not served\r\n".into()
+    });
+    let client = patient_client(server(move |_, request| {
+        let owner = if is_lost.load(Relaxed) { heir } else { former };
+        match request.contains("SLOTS") {
+            true => format!("*1\r\n*3\r\n:0\r\n:16383\r\n*2\r\n$9\r\n127.0.0.1\r\n:{owner}\r\n"),
+            false => format!("-MOVED 1 127.0.0.1:{former}\r\n"),
+        }
+    }));
+    wait_until(|| matches!(client.contains(&[KEY])[..], [Ok(true)]));
+}
+
+#[test]
+fn a_server_that_never_falls_silent_but_never_ends_is_given_up() {
+    for (scheme, start) in
+        [("redis", &b"$900000000\r\n"[..]), ("redis", b"+"), ("rediss", b"\x16\x03\x03\x3f\xff")]
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let builder = Client::builder(&format!("{scheme}://{}", listener.local_addr().unwrap()));
+        thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let mut sent = stream.write_all(start);
+            while sent.is_ok() {
+                thread::sleep(Duration::from_millis(20));
+                sent = stream.write_all(b"x");
+            }
+        });
+        let client = builder.timeout(Duration::from_millis(200)).build().unwrap();
+        let error = client.get(&mut [(KEY, &mut [0; 8])]).remove(0).unwrap_err();
+        assert!(error.to_string().contains("within the deadline"), "{error}");
     }
 }

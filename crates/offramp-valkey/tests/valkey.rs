@@ -1,10 +1,11 @@
 //! Against real servers, which each test starts on loopback. `cargo xtask matrix --require valkey` runs them.
 
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use offramp_kv::{KvCache, Namespace};
 use offramp_sched::Runtime;
@@ -308,6 +309,32 @@ mod valkey {
         assert!(get(&client, &keys) < 60);
         replica.ask::<()>("CLUSTER FAILOVER TAKEOVER");
         wait_until(|| put(&client, &keys) == 60 && get(&client, &keys) == 60);
+    }
+
+    #[test]
+    #[ignore = "needs a Valkey server"]
+    fn a_name_that_moves_to_the_promoted_replica_is_followed() {
+        let (servers, keys) = ([(); 2].map(|()| Server::start(&[])), keys(0, 10));
+        // New connections go to the primary and old ones stay where they are, as with a name in DNS.
+        let primary = Arc::new(AtomicUsize::new(0));
+        let (listener, ports) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), servers.each_ref().map(Server::port));
+        let (url, current) =
+            (format!("redis://{}", listener.local_addr().unwrap()), primary.clone());
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let far = TcpStream::connect(("127.0.0.1", ports[current.load(Relaxed)])).unwrap();
+                let ends = [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)];
+                for (mut from, mut to) in ends {
+                    thread::spawn(move || io::copy(&mut from, &mut to));
+                }
+            }
+        });
+        let client = Client::builder(&url).build().unwrap();
+        assert_eq!([put(&client, &keys), put(&self::client(&servers[1].url()), &keys)], [10; 2]);
+        servers[0].ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", ports[1]));
+        primary.store(1, Relaxed);
+        assert_eq!(get(&client, &keys), 10);
     }
 
     #[test]
