@@ -57,6 +57,15 @@ fn checked(status: c_int, action: &str) -> Result<(), Error> {
     if status == 0 { Ok(()) } else { Err(Error::system(action, io::Error::last_os_error())) }
 }
 
+/// iWARP delivers a READ as a write by the peer, and a borrower's memory takes none.
+fn refuse_iwarp(device: &ibv_device) -> Result<(), Error> {
+    if device.transport_type != IBV_TRANSPORT_IWARP {
+        return Ok(());
+    }
+    let message = "the RDMA device is iWARP, which is not supported: use InfiniBand or RoCE";
+    Err(Error::new(ErrorKind::Unavailable, message))
+}
+
 /// Sleeps until one of `files` can be read or `deadline` has come, and says which can.
 pub(crate) fn readable(
     files: &[BorrowedFd],
@@ -187,6 +196,7 @@ impl Id {
                     format!("{cause}; it must be a free port on an RDMA device's address"),
                 )
             })?;
+            self.check_transport()?;
             checked(verbs.rdma_listen(id, 128), "listen")?;
             address.set_port(u16::from_be(verbs.rdma_get_src_port(id)));
         }
@@ -221,9 +231,16 @@ impl Id {
             )
         };
         expect(RDMA_CM_EVENT_ADDR_RESOLVED, checked(status, "resolve the address"))?;
+        self.check_transport()?;
         // SAFETY: the id is live.
         let status = unsafe { verbs.rdma_resolve_route(id, RESOLVE_MILLISECONDS) };
         expect(RDMA_CM_EVENT_ROUTE_RESOLVED, checked(status, "resolve the route"))
+    }
+
+    /// Refuses the id's device if it cannot be used. An id on a wildcard address has none.
+    fn check_transport(&self) -> Result<(), Error> {
+        // SAFETY: the context is open while the id lives, so its device is live.
+        self.context().map_or(Ok(()), |context| refuse_iwarp(unsafe { &*context.as_ref().device }))
     }
 
     /// Another id on the same device, which keeps that device's context open.
@@ -322,5 +339,20 @@ impl Drop for Id {
     fn drop(&mut self) {
         // SAFETY: it is live with no event outstanding, and is not used again. This also disconnects.
         unsafe { self.channel.verbs.rdma_destroy_id(self.raw.as_ptr()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn iwarp_is_refused_by_name() {
+        let check =
+            |transport_type| refuse_iwarp(&ibv_device { transport_type, ..Default::default() });
+        // RoCE has InfiniBand's transport.
+        assert!(check(IBV_TRANSPORT_IB).is_ok());
+        let error = check(IBV_TRANSPORT_IWARP).unwrap_err();
+        assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("iWARP"));
     }
 }

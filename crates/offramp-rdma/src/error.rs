@@ -15,7 +15,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// An address, a token or a size can never work.
     InvalidRequest,
-    /// The verbs libraries are missing, or no RDMA device has or reaches the address.
+    /// The verbs libraries are missing, no RDMA device has or reaches the address, or it is iWARP.
     Unavailable,
     /// No server answered in time, or it went away.
     Unreachable,

@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Token};
 const DEPTHS: Depths =
     Depths { requests: driver::MAX_POSTED as u32, completions: driver::MAX_POSTED as u32 };
 
+/// In bytes a second. A server that has to fault in and zero small pages is faster than this.
+const SLOWEST_PINNING: u64 = 512 << 20;
+
 /// Where a server is, and how long to wait for it.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -29,7 +32,7 @@ pub struct Client {
     sources: HashMap<SocketAddr, IpAddr>,
     token: Token,
     deadline: Duration,
-    connect_deadline: Duration,
+    connect_deadline: Option<Duration>,
 }
 
 impl Client {
@@ -59,7 +62,7 @@ impl Client {
             sources: HashMap::new(),
             token,
             deadline: Duration::from_secs(10),
-            connect_deadline: Duration::from_secs(60),
+            connect_deadline: None,
         })
     }
 
@@ -80,9 +83,10 @@ impl Client {
         Self { deadline: timeout, ..self }
     }
 
-    /// How long connecting may take, which includes the server pinning the memory. The default is 60 s.
+    /// How long connecting to each address may take, which includes the server pinning that
+    /// address's share. The default is 60 s, and 2 s more for each GiB of the share.
     pub fn connect_timeout(self, timeout: Duration) -> Self {
-        Self { connect_deadline: timeout, ..self }
+        Self { connect_deadline: Some(timeout), ..self }
     }
 
     /// Borrows at least `bytes` of zeroed memory, until the engine is dropped.
@@ -99,8 +103,7 @@ impl Client {
         let share = share.ok_or_else(|| {
             Error::new(ErrorKind::InvalidRequest, format!("cannot borrow {bytes} bytes"))
         })?;
-        let deadline = Instant::now().checked_add(self.connect_deadline);
-        let connections = self.addresses.iter().map(|&address| {
+        let connections = self.with_deadlines(share).map(|(address, deadline)| {
             Connection::open(
                 address,
                 self.sources.get(&address).copied(),
@@ -111,5 +114,37 @@ impl Client {
             )
         });
         Ok((connections.collect::<Result<_, _>>()?, share))
+    }
+
+    /// A server pins one share after another, so each address's time starts when its turn does.
+    fn with_deadlines(&self, share: u64) -> impl Iterator<Item = (SocketAddr, Option<Instant>)> {
+        let pinning = Duration::from_secs(share / SLOWEST_PINNING);
+        let patience = self.connect_deadline.unwrap_or(Duration::from_secs(60) + pinning);
+        self.addresses.iter().map(move |&address| (address, Instant::now().checked_add(patience)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_address_has_its_own_time_which_grows_with_its_share() {
+        let client =
+            Client::new("rdma://127.0.0.1:1,127.0.0.1:2", Token::new("s").unwrap()).unwrap();
+        let hurried = client.clone().connect_timeout(Duration::from_secs(1));
+        for (client, share, seconds) in
+            [(&client, 4096, 60), (&client, 512 << 30, 1084), (&hurried, 512 << 30, 1)]
+        {
+            let (mut deadlines, patience) =
+                (client.with_deadlines(share), Duration::from_secs(seconds));
+            for &address in client.addresses() {
+                let (before, next, after) = (Instant::now(), deadlines.next(), Instant::now());
+                let (given, deadline) = next.unwrap();
+                assert!(
+                    given == address && (before..=after).contains(&(deadline.unwrap() - patience))
+                );
+            }
+        }
     }
 }
