@@ -1,10 +1,19 @@
-//! How much memory this process can still take: the tightest of RAM and every enclosing cgroup.
+//! How much memory this process can still take: the tightest of RAM, every enclosing cgroup and
+//! its own resource limits.
 
 use std::path::Path;
+use std::thread::available_parallelism;
 
 use crate::kernel_file;
 
 pub(crate) const MIN_LEFT_BYTES: u64 = 128 << 20;
+const STACK_BYTES: u64 = 2 << 20;
+/// glibc reserves this much address space for each thread that allocates.
+const ARENA_BYTES: u64 = 64 << 20;
+/// What a slab maps beyond its size, to start on a huge page.
+const PADDING_BYTES: u64 = 2 << 20;
+/// The threads for transfers, caches and progress, beside one for each CPU.
+const OTHER_THREADS: u64 = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct FreeMemory {
@@ -40,8 +49,28 @@ const VERSIONS: [Version; 2] = [
     },
 ];
 
+/// A resource limit on mappings, whether or not they are touched.
+struct Ulimit {
+    flag: char,
+    /// Its line in `/proc/self/limits`, and the line of `/proc/self/status` that it bounds.
+    limit: &'static str,
+    usage: &'static str,
+    /// What a thread adds to that.
+    thread_bytes: u64,
+}
+
+const ULIMITS: [Ulimit; 2] = [
+    Ulimit {
+        flag: 'v',
+        limit: "Max address space",
+        usage: "VmSize:",
+        thread_bytes: STACK_BYTES + ARENA_BYTES,
+    },
+    Ulimit { flag: 'd', limit: "Max data size", usage: "VmData:", thread_bytes: STACK_BYTES },
+];
+
 /// What this process can still map and leave the machine working: the free RAM, or the room under
-/// the tightest cgroup limit, less 128 MiB. `None` if `/proc` does not say.
+/// the tightest cgroup limit, `ulimit -v` or `ulimit -d`, less 128 MiB. `None` if `/proc` does not say.
 pub fn usable_memory_bytes() -> Option<u64> {
     free_memory(Path::new("/")).map(|free| free.bytes.saturating_sub(MIN_LEFT_BYTES))
 }
@@ -63,7 +92,24 @@ pub(crate) fn free_memory(root: &Path) -> Option<FreeMemory> {
             );
         }
     }
+    let threads = available_parallelism().map_or(1, |cpus| cpus.get() as u64) + OTHER_THREADS;
+    found.extend(ULIMITS.iter().filter_map(|ulimit| ulimit.free(root, threads)));
     found.into_iter().min_by_key(|free| free.bytes)
+}
+
+impl Ulimit {
+    /// The room under the soft limit, less that of the `threads` that are yet to start.
+    fn free(&self, root: &Path, threads: u64) -> Option<FreeMemory> {
+        let limit: u64 = word_after(root, "proc/self/limits", self.limit)?.parse().ok()?;
+        let used = field(&root.join("proc/self/status"), self.usage).unwrap_or(0);
+        let room = limit.saturating_sub(used.saturating_mul(1024));
+        // Threads share the arenas that there are once no more fit.
+        let for_threads = (threads * self.thread_bytes).min(room / 2);
+        Some(FreeMemory {
+            bytes: room.saturating_sub(for_threads + PADDING_BYTES),
+            source: format!("under `ulimit -{}`", self.flag),
+        })
+    }
 }
 
 impl Version {
@@ -71,15 +117,25 @@ impl Version {
         let folder = root.join(self.mount).join(group.strip_prefix("/").ok()?);
         let number =
             |name: &str| kernel_file::read(folder.join(name)).ok()?.trim().parse::<u64>().ok();
-        let limit = self.limits.iter().filter_map(|name| number(name)).min()?;
-        let cache: u64 =
-            self.cache.iter().filter_map(|key| field(&folder.join("memory.stat"), key)).sum();
+        let stat = |key: &str| field(&folder.join("memory.stat"), key);
+        // In a container, version 1 shows the limits of the groups above it only in this way.
+        let inherited = stat("hierarchical_memory_limit");
+        let limit = self.limits.iter().filter_map(|name| number(name)).chain(inherited).min()?;
+        let cache = self.cache.iter().filter_map(|key| stat(key)).fold(0, u64::saturating_add);
         let used = number(self.usage).unwrap_or(0).saturating_sub(cache);
         Some(FreeMemory {
             bytes: limit.saturating_sub(used),
             source: format!("under the limit of cgroup {}", group.display()),
         })
     }
+}
+
+/// The first word after `key`, at the start of a line.
+pub(crate) fn word_after(root: &Path, file: &str, key: &str) -> Option<String> {
+    let text = kernel_file::read(root.join(file)).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
+        .map(str::to_owned)
 }
 
 fn field(path: &Path, key: &str) -> Option<u64> {
@@ -138,5 +194,35 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 28000\n"),
         ];
         assert_eq!(free(&files), (30_000, "under the limit of cgroup /".into()));
+    }
+
+    #[test]
+    fn a_version_1_container_is_held_to_a_parent_that_it_cannot_see() {
+        let files = [
+            ("proc/self/cgroup", "5:memory:/kubepods/pod7/4f2a\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("sys/fs/cgroup/memory/memory.usage_in_bytes", "2000\n"),
+            ("sys/fs/cgroup/memory/memory.stat", "rss 2000\nhierarchical_memory_limit 32000\n"),
+        ];
+        assert_eq!(free(&files), (30_000, "under the limit of cgroup /".into()));
+    }
+
+    #[test]
+    fn a_soft_ulimit_counts_less_what_is_mapped_and_what_threads_will_map() {
+        const MIB: u64 = 1 << 20;
+        let under = |space: &str, data: &str| {
+            let limits = format!(
+                "Max data size             {data}  unlimited  bytes\n\
+                 Max address space         {space}  unlimited  bytes\n"
+            );
+            let status = "VmPeak:\t 900000 kB\nVmSize:\t 204800 kB\nVmData:\t 40960 kB\n";
+            let meminfo = ("proc/meminfo", "MemAvailable: 1048576 kB\n");
+            free(&[meminfo, ("proc/self/limits", &limits), ("proc/self/status", status)])
+        };
+        let [small, large] = [100, 1000].map(|mib| (mib * MIB).to_string());
+        assert_eq!(under("unlimited", "unlimited"), (1024 * MIB, "in RAM".into()));
+        assert_eq!(under(&large, "unlimited"), (398 * MIB, "under `ulimit -v`".into()));
+        assert_eq!(under(&large, &small), (28 * MIB, "under `ulimit -d`".into()));
+        assert_eq!(under(&small, "unlimited"), (0, "under `ulimit -v`".into()));
     }
 }

@@ -6,21 +6,13 @@ use bytesize::ByteSize;
 use offramp_topo::Topology;
 
 use super::{Finding, Status};
-use crate::free_memory::free_memory;
+use crate::free_memory::{free_memory, word_after};
 use crate::kernel_file;
 
 const CAP_IPC_LOCK: u32 = 14;
 
 pub(super) fn examine(topology: &Topology, root: &Path) -> [Finding; 3] {
     [memlock(topology, root), cgroup(root), huge_pages(root)]
-}
-
-/// The first word after `key`, at the start of a line.
-fn word_after(root: &Path, file: &str, key: &str) -> Option<String> {
-    let text = kernel_file::read(root.join(file)).ok()?;
-    text.lines()
-        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
-        .map(str::to_owned)
 }
 
 fn memlock(topology: &Topology, root: &Path) -> Finding {
@@ -58,6 +50,11 @@ fn cgroup(root: &Path) -> Finding {
             "cgroup",
             format!("{} is free {}, which caps the budget", ByteSize(free.bytes), free.source),
             "to use more of the RAM, raise it with Docker's `--memory`, Kubernetes's limits or systemd's MemoryMax",
+        ),
+        Some(free) if free.source.contains("ulimit") => Status::Warning.of(
+            "cgroup",
+            format!("{} is free {}, which caps the budget", ByteSize(free.bytes), free.source),
+            "to use more of the RAM, raise it in the shell, the job's scheduler, or systemd's LimitAS and LimitDATA",
         ),
         Some(free) => Finding::ok("cgroup", format!("no cgroup limit is below the {} that is free", ByteSize(free.bytes))),
         None => Status::Unknown.of("cgroup", "/proc does not say how much memory is free", "give `--budget` a size"),
