@@ -15,7 +15,7 @@ pub mod verbs;
 
 pub use error::{Error, ErrorKind, Refusal};
 pub use lock::Lock;
-pub use mapping::page_bytes;
+pub use mapping::{page_bytes, share_malloc_arenas};
 pub use pool::{Builder, MRManageStrategy, Pool, Stats};
 pub use region::Region;
 pub use registered::Registered;

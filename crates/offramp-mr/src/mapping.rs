@@ -14,6 +14,18 @@ pub fn page_bytes() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
+/// Has new threads share the malloc arenas that the process has, for the rest of its life.
+///
+/// glibc otherwise reserves 64 MiB of address space for each, until `ulimit -v` leaves none for
+/// anything else. It ignores this once it has made more than eight.
+pub fn share_malloc_arenas() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes plain numbers, and holds malloc's lock while it changes the setting.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Anonymous memory. It costs nothing until it is touched.
 ///
 /// Invariant: `start..start + len` is mapped readable and writable, and only this value owns it.

@@ -55,18 +55,13 @@ struct Ulimit {
     /// Its line in `/proc/self/limits`, and the line of `/proc/self/status` that it bounds.
     limit: &'static str,
     usage: &'static str,
-    /// What a thread adds to that.
-    thread_bytes: u64,
+    /// What a thread adds to that, beside its stack.
+    arena_bytes: u64,
 }
 
 const ULIMITS: [Ulimit; 2] = [
-    Ulimit {
-        flag: 'v',
-        limit: "Max address space",
-        usage: "VmSize:",
-        thread_bytes: STACK_BYTES + ARENA_BYTES,
-    },
-    Ulimit { flag: 'd', limit: "Max data size", usage: "VmData:", thread_bytes: STACK_BYTES },
+    Ulimit { flag: 'v', limit: "Max address space", usage: "VmSize:", arena_bytes: ARENA_BYTES },
+    Ulimit { flag: 'd', limit: "Max data size", usage: "VmData:", arena_bytes: 0 },
 ];
 
 /// What this process can still map and leave the machine working: the free RAM, or the room under
@@ -76,6 +71,8 @@ pub fn usable_memory_bytes() -> Option<u64> {
 }
 
 /// Reads `proc/` and `sys/` under `root`. `None` if they say nothing.
+///
+/// Under a tight `ulimit -v` it also stops malloc from making arenas, so that its answer holds.
 pub(crate) fn free_memory(root: &Path) -> Option<FreeMemory> {
     let ram = field(&root.join("proc/meminfo"), "MemAvailable:");
     let mut found = Vec::from_iter(
@@ -103,10 +100,13 @@ impl Ulimit {
         let limit: u64 = word_after(root, "proc/self/limits", self.limit)?.parse().ok()?;
         let used = field(&root.join("proc/self/status"), self.usage).unwrap_or(0);
         let room = limit.saturating_sub(used.saturating_mul(1024));
-        // Threads share the arenas that there are once no more fit.
-        let for_threads = (threads * self.thread_bytes).min(room / 2);
+        let for_threads = threads * (STACK_BYTES + self.arena_bytes);
+        if for_threads > room / 2 && self.arena_bytes > 0 && root == "/" {
+            // Or they would take whatever a budget leaves, and the next allocation would abort.
+            offramp_mr::share_malloc_arenas();
+        }
         Some(FreeMemory {
-            bytes: room.saturating_sub(for_threads + PADDING_BYTES),
+            bytes: room.saturating_sub(for_threads.min(room / 2) + PADDING_BYTES),
             source: format!("under `ulimit -{}`", self.flag),
         })
     }
@@ -146,6 +146,10 @@ fn field(path: &Path, key: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::hint::black_box;
+    use std::sync::Barrier;
+
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     use super::*;
 
@@ -224,5 +228,31 @@ mod tests {
         assert_eq!(under(&large, "unlimited"), (398 * MIB, "under `ulimit -v`".into()));
         assert_eq!(under(&large, &small), (28 * MIB, "under `ulimit -d`".into()));
         assert_eq!(under(&small, "unlimited"), (0, "under `ulimit -v`".into()));
+    }
+
+    #[test]
+    fn under_a_real_ulimit_threads_leave_room_beside_all_that_is_free() {
+        const IS_CHILD: &str = "OFFRAMP_TEST_ULIMIT";
+        if std::env::var_os(IS_CHILD).is_none() {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            let output = child.arg("under_a_real_ulimit").env(IS_CHILD, "1").output().unwrap();
+            return assert!(output.status.success(), "{output:?}");
+        }
+        let used = field(Path::new("/proc/self/status"), "VmSize:").unwrap() * 1024;
+        let limit = Rlimit { current: Some(used + (600 << 20)), ..getrlimit(Resource::As) };
+        setrlimit(Resource::As, limit).unwrap();
+        let free = free_memory(Path::new("/")).unwrap().bytes;
+        assert!((1..300 << 20).contains(&free));
+        let reserve = |bytes| {
+            let mut room = Vec::<u8>::new();
+            room.try_reserve_exact(bytes).map(|()| black_box(room)).unwrap()
+        };
+        let (_budget, all_running) = (reserve(free as usize), Barrier::new(12));
+        std::thread::scope(|scope| {
+            for _ in 0..12 {
+                scope.spawn(|| (reserve(4096), all_running.wait()));
+            }
+        });
+        reserve(200 << 20);
     }
 }
