@@ -25,7 +25,7 @@ impl Batch<'_> {
         self.lease.bytes(self.position(block))
     }
 
-    /// The same, for filling. They start out holding anything.
+    /// The same, for filling. They start as zeros.
     pub fn bytes_mut(&mut self, block: usize) -> &mut [u8] {
         self.lease.bytes_mut(self.position(block))
     }

@@ -272,3 +272,30 @@ fn what_cannot_work_is_refused_up_front_and_takes_no_room() {
     }
     assert_eq!(runtime.stats().tiers[0].used_bytes, 0);
 }
+
+#[test]
+fn one_request_repairs_every_block_that_a_pool_lists_and_does_not_deliver() {
+    /// Its empty values are damaged.
+    #[derive(Debug)]
+    struct Checked(MapPool);
+    impl KeyedStore for Checked {
+        fn contains(&self, keys: &[Key]) -> Vec<Result<bool, Error>> {
+            self.0.contains(keys)
+        }
+
+        fn get(&self, entries: &mut [(Key, &mut [u8])]) -> Vec<Result<bool, Error>> {
+            for (key, _) in entries.iter() {
+                self.0.values.lock().unwrap().retain(|own, value| own != key || !value.is_empty());
+            }
+            self.0.get(entries)
+        }
+
+        fn put(&self, entries: &[(Key, &[u8])]) -> Vec<Result<(), Error>> {
+            self.0.put(entries)
+        }
+    }
+    let (pool, keys) = (MapPool::default(), keys(0..200));
+    pool.values.lock().unwrap().extend(keys.iter().map(|&key| (key, Vec::new())));
+    let open = || KvCache::builder(&roomy_runtime(), BLOCK).pool(Checked(pool.clone())).build();
+    assert_eq!([(); 2].map(|()| serve(&open().unwrap(), &keys)), [0, 200]);
+}
