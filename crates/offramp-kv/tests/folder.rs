@@ -158,6 +158,7 @@ fn caches_that_are_open_together_have_their_own_files_until_they_close() {
         });
         drop((first, third));
         assert_eq!(usage(folder.path()).0, 4);
+        second.flush();
         assert_eq!(serve(&second, &prompts[1]), 4);
         drop(second);
         assert_eq!(usage(folder.path()), (2, 8 * block_bytes));
