@@ -13,7 +13,7 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A file is missing or malformed, or the files disagree.
+    /// A file is missing or malformed, has changed since it was opened, or disagrees with another.
     InvalidData,
     /// The model is valid, but uses an architecture, an option or a type that is not implemented.
     Unsupported,
@@ -52,12 +52,20 @@ impl From<offramp_sched::Error> for Error {
         let kind = match cause.kind() {
             Cause::InvalidRequest => ErrorKind::InvalidRequest,
             Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
+            Cause::InvalidData => ErrorKind::InvalidData,
             Cause::NoSpace => ErrorKind::NoSpace,
             Cause::Deadlock => ErrorKind::Deadlock,
             Cause::DeviceLost => ErrorKind::DeviceLost,
             _ => ErrorKind::Io,
         };
         Self::new(kind, cause)
+    }
+}
+
+impl From<offramp_transfer::Error> for Error {
+    fn from(cause: offramp_transfer::Error) -> Self {
+        let is_data = cause.kind() == offramp_transfer::ErrorKind::InvalidData;
+        Self::new(if is_data { ErrorKind::InvalidData } else { ErrorKind::Io }, cause)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use candle_core::Device;
 use offramp_sched::{Runtime, SourceId, TensorId};
-use offramp_transfer::ALIGNMENT;
+use offramp_transfer::{ALIGNMENT, SourceFile};
 
 use crate::Error;
 use crate::blocks::RowLayout;
@@ -17,7 +17,21 @@ use crate::kernel::Rows;
 /// How many scattered rows are asked of the disk at once.
 const MAX_ROWS_AT_ONCE: usize = 64;
 
-pub(crate) type FileBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+/// A whole file in memory. It may be a mapping, which shows whatever is written to the file.
+#[derive(Clone)]
+pub(crate) struct FileBytes {
+    pub(crate) bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    pub(crate) source: SourceFile,
+}
+
+impl FileBytes {
+    fn read(&self, range: &Range<usize>, read: impl FnOnce(&[u8])) -> Result<(), Error> {
+        // Also before, since touching a mapping past the end of a truncated file is fatal.
+        self.source.check()?;
+        read(&(*self.bytes).as_ref()[range.clone()]);
+        Ok(self.source.check()?)
+    }
+}
 
 pub(crate) struct Matrix {
     pub(crate) name: String,
@@ -63,10 +77,9 @@ impl Matrix {
         let (element, columns) = (self.element, self.columns());
         match &self.storage {
             Storage::InMemory { file, range } => {
-                visit(
-                    0..self.layout.rows,
-                    Rows { element, bytes: &(**file).as_ref()[range.clone()], columns },
-                );
+                file.read(range, |bytes| {
+                    visit(0..self.layout.rows, Rows { element, bytes, columns })
+                })?;
             }
             Storage::Offloaded(Offloaded { runtime, blocks, .. }) => {
                 for (rows, id) in blocks {
@@ -93,9 +106,9 @@ impl Matrix {
         let offloaded = match &self.storage {
             Storage::Offloaded(offloaded) => offloaded,
             Storage::InMemory { file, range } => {
-                let bytes = &(**file).as_ref()[range.clone()];
-                wanted.for_each(|(row, output)| self.widen_row(bytes, row, output));
-                return Ok(());
+                return file.read(range, |bytes| {
+                    wanted.for_each(|(row, output)| self.widen_row(bytes, row, output))
+                });
             }
         };
         let Offloaded { runtime, blocks, all_fits, .. } = offloaded;

@@ -105,15 +105,16 @@ impl Weights {
         checkpoint: &Checkpoint,
         load: impl Fn(&Path) -> io::Result<B>,
     ) -> Result<Self, Error> {
-        let mut files = HashMap::<_, FileBytes>::new();
-        for StoredTensor { file, file_range, .. } in checkpoint.tensors().values() {
-            let bad = |cause: &dyn Display| Error::in_file(ErrorKind::InvalidData, file, cause);
-            if !files.contains_key(file) {
-                files.insert(file.clone(), Arc::new(load(file).map_err(|cause| bad(&cause))?));
+        let mut files = HashMap::new();
+        for source in checkpoint.files().cloned() {
+            let path = source.path().to_owned();
+            let bad = |cause: &dyn Display| Error::in_file(ErrorKind::InvalidData, &path, cause);
+            let bytes = load(&path).map_err(|cause| bad(&cause))?;
+            source.check()?;
+            if !source.is_at(&path) || (bytes.as_ref().len() as u64) < source.len_bytes() {
+                return Err(bad(&"replaced or truncated since it was opened"));
             }
-            if ((*files[file]).as_ref().len() as u64) < file_range.end {
-                return Err(bad(&"truncated since it was opened"));
-            }
+            files.insert(path, FileBytes { bytes: Arc::new(bytes), source });
         }
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
         Ok(Self { path, tensors, backing: Backing::Files(files), in_use: Mutex::default() })

@@ -202,6 +202,7 @@ fn a_failure_leaves_the_context_as_it_was() {
     let logits = decoder.forward(&PROMPT[5..], &mut context).unwrap();
     assert!(logits.into_iter().map(f32::to_bits).eq(logit_bits(&decoder, &PROMPT, 11)));
 
+    let in_memory = model.in_memory();
     let mut bytes = fs::read(&model.file).unwrap();
     bytes.last_chunk_mut::<2>().unwrap().fill(0xFF);
     fs::write(&model.file, bytes).unwrap();
@@ -209,8 +210,10 @@ fn a_failure_leaves_the_context_as_it_was() {
     assert!(error.to_string().contains("not finite"), "{error}");
 
     File::create(&model.file).unwrap();
-    let error = decoder.forward(&PROMPT, &mut context).unwrap_err();
-    assert!(error.kind() == ErrorKind::Io && error.to_string().contains("truncated"), "{error}");
+    for error in [decoder, in_memory].map(|it| it.forward(&PROMPT, &mut context).unwrap_err()) {
+        assert_eq!(error.kind(), ErrorKind::InvalidData);
+        assert!(error.to_string().contains("truncated"), "{error}");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Events as fences, and the caller's stream.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,10 +13,10 @@ use offramp_sys::cuda::{
     CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_READY, CUDA_SUCCESS, CUevent,
     CUresult, CUstream, Functions,
 };
-use offramp_transfer::{Fence, Stream};
+use offramp_transfer::{DeviceMemory, Fence, Store, Stream};
 
-use crate::Error;
 use crate::context::Context;
+use crate::{CudaStore, Error};
 
 /// How long a wait polls before it sleeps. Waking takes about as long as a 2 MiB copy.
 const POLLING: Duration = Duration::from_micros(100);
@@ -134,5 +135,18 @@ impl Stream for CallerStream {
         let Some(event) = Event::of(fence) else { return fence.wait() };
         // SAFETY: as in `record`.
         Ok(unsafe { event.hold(&self.context, self.stream.cu_stream().cast()) }?)
+    }
+
+    fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), offramp_transfer::Error> {
+        let store = (store as &dyn Any).downcast_ref::<CudaStore>();
+        let store =
+            store.filter(|store| range.start <= range.end && range.end <= store.capacity_bytes());
+        let store = store.ok_or_else(|| Error::invalid("the range to zero is in no CUDA store"))?;
+        let (start, len) = (store.address() + range.start, (range.end - range.start) as usize);
+        // SAFETY: the stream is as in `record`. The range is inside the store, which is freed only
+        // once queued work has ended.
+        Ok(self.context.call("zero memory", |driver| unsafe {
+            (driver.cuMemsetD8Async)(start, 0, len, self.stream.cu_stream().cast())
+        })?)
     }
 }

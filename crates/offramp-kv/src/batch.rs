@@ -30,6 +30,11 @@ impl Batch<'_> {
         self.lease.bytes_mut(self.position(block))
     }
 
+    /// Fills one block with `contents`, which saves zeroing it first. It panics for another length.
+    pub fn write(&mut self, block: usize, contents: &[u8]) {
+        self.lease.write(self.position(block), contents);
+    }
+
     /// One block's addresses on the device. It panics on the host.
     pub fn device_range(&self, block: usize) -> Range<u64> {
         self.lease.device_range(self.position(block))

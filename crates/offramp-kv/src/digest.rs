@@ -4,11 +4,11 @@ use std::fs::{self, File, Metadata};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, SystemTime};
-use std::{io, thread};
 
-use offramp_transfer::Key;
-use rustix::fs::{Advice, fadvise};
+use offramp_transfer::{IoMode, Key, SourceFile};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::{Error, ErrorKind};
@@ -26,9 +26,9 @@ const PAGE_BYTES: u64 = 4096;
 #[derive(Debug)]
 pub struct FileDigest {
     key: Key,
-    file: File,
-    /// From before it was read.
-    metadata: Metadata,
+    file: SourceFile,
+    /// Its state before it last gave that digest, or `None` once it has given another.
+    confirmed: Mutex<Option<String>>,
 }
 
 impl FileDigest {
@@ -37,18 +37,17 @@ impl FileDigest {
     /// A note holds for as long as the file's inode, size and times and a sample of its pages stay
     /// as they are. The folder need not be writable.
     pub fn of(path: impl AsRef<Path>, notes: Option<&Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let digest = || {
-            let file = File::open(path)?;
-            let metadata = file.metadata()?;
-            let key = match notes {
-                Some(notes) => noted_hash(&file, &metadata, notes)?,
-                None => hash(&file, metadata.len())?,
-            };
-            io::Result::Ok(Self { key, file, metadata })
+        Self::of_source(&SourceFile::open(path, IoMode::default()).map_err(unreadable)?, notes)
+    }
+
+    /// The same for a file that is open already, such as a checkpoint's. It shares the descriptor.
+    pub fn of_source(file: &SourceFile, notes: Option<&Path>) -> Result<Self, Error> {
+        let metadata = file.metadata().map_err(unreadable)?;
+        let key = match notes {
+            Some(notes) => noted_hash(file, &metadata, notes)?,
+            None => hash(file)?,
         };
-        digest()
-            .map_err(|cause| Error::new(ErrorKind::Io, format_args!("{}: {cause}", path.display())))
+        Ok(Self { key, file: file.clone(), confirmed: Some(state_of(&metadata)).into() })
     }
 
     /// The digest.
@@ -58,18 +57,40 @@ impl FileDigest {
 
     /// Whether `path` leads to that very file, as it was. Ask it after loading the weights from there.
     pub fn is_of(&self, path: impl AsRef<Path>) -> bool {
-        path.as_ref().metadata().is_ok_and(|now| state_of(&now) == state_of(&self.metadata))
+        self.file.is_at(path) && self.is_current()
     }
 
-    /// Whether the file has not been written since, under whichever name it has now.
+    /// Whether [`confirm`](Self::confirm) succeeds.
     pub fn is_current(&self) -> bool {
-        let contents = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
-        self.file.metadata().is_ok_and(|now| contents(&now) == contents(&self.metadata))
+        self.confirm().is_ok()
+    }
+
+    /// Fails if the file has been written since, under whichever name it has now. Call it between
+    /// computing blocks and storing them.
+    ///
+    /// If only its change time is new, as after a `chmod`, the file is hashed once more.
+    pub fn confirm(&self) -> Result<(), Error> {
+        let mut confirmed = self.confirmed.lock();
+        self.file.check().map_err(unreadable)?;
+        let state = state_of(&self.file.metadata().map_err(unreadable)?);
+        if confirmed.as_ref().is_some_and(|earlier| *earlier != state) {
+            *confirmed = (hash(&self.file)? == self.key).then_some(state);
+        }
+        confirmed.as_ref().map(drop).ok_or_else(|| {
+            let path = self.file.path();
+            let message = format!("{path:?} changed while it was in use: load it again");
+            Error::new(ErrorKind::InvalidData, message)
+        })
     }
 }
 
+fn unreadable(cause: offramp_transfer::Error) -> Error {
+    let has_changed = cause.kind() == offramp_transfer::ErrorKind::InvalidData;
+    Error::new(if has_changed { ErrorKind::InvalidData } else { ErrorKind::Io }, cause)
+}
+
 /// A note is the digest and then its own hash.
-fn noted_hash(file: &File, metadata: &Metadata, notes: &Path) -> io::Result<Key> {
+fn noted_hash(file: &SourceFile, metadata: &Metadata, notes: &Path) -> Result<Key, Error> {
     let note = notes.join(note_name(file, metadata)?);
     let mut noted = [0; 64];
     if File::open(&note).and_then(|note| note.read_exact_at(&mut noted, 0)).is_ok()
@@ -80,7 +101,7 @@ fn noted_hash(file: &File, metadata: &Metadata, notes: &Path) -> io::Result<Key>
     }
     let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
     let has_settled = changed.elapsed().is_ok_and(|age| age > SETTLED);
-    let Key(digest) = hash(file, metadata.len())?;
+    let Key(digest) = hash(file)?;
     if has_settled && metadata.nlink() > 0 {
         // Without the note, the next process only reads the file again.
         let contents = [digest, Sha256::digest(digest).into()].concat();
@@ -89,12 +110,12 @@ fn noted_hash(file: &File, metadata: &Metadata, notes: &Path) -> io::Result<Key>
     Ok(Key(digest))
 }
 
-fn note_name(file: &File, metadata: &Metadata) -> io::Result<String> {
+fn note_name(file: &SourceFile, metadata: &Metadata) -> Result<String, Error> {
     let (mut hasher, len) = (Sha256::new_with_prefix(state_of(metadata)), metadata.len());
     let mut page = [0; PAGE_BYTES as usize];
     for start in (0..len).step_by((len / SAMPLED_PAGES).max(PAGE_BYTES) as usize) {
         let page = &mut page[..PAGE_BYTES.min(len - start) as usize];
-        file.read_exact_at(page, start)?;
+        file.read_exact_at(page, start).map_err(unreadable)?;
         hasher.update(page);
     }
     Ok(format!("v1-{}", Key(hasher.finalize().into())))
@@ -107,26 +128,29 @@ fn state_of(file: &Metadata) -> String {
 }
 
 /// The hash of the pieces' hashes.
-fn hash(file: &File, len: u64) -> io::Result<Key> {
+fn hash(file: &SourceFile) -> Result<Key, Error> {
+    let len = file.len_bytes();
     let starts: Vec<_> = (0..len).step_by(PIECE_BYTES as usize).collect();
     let hash_pieces = |starts: &[u64]| {
         let (mut digests, mut piece) = (Vec::new(), Vec::new());
         for &start in starts {
             piece.resize(PIECE_BYTES.min(len - start) as usize, 0);
-            file.read_exact_at(&mut piece, start)?;
-            // The page cache is outside every budget.
-            let _ = fadvise(file, start, PIECE_BYTES.try_into().ok(), Advice::DontNeed);
+            file.read_exact_at(&mut piece, start).map_err(unreadable)?;
             digests.extend(Sha256::digest(&piece));
         }
-        io::Result::Ok(digests)
+        Ok::<_, Error>(digests)
     };
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
     thread::scope(|scope| {
         let shares = starts.chunks(starts.len().div_ceil(threads).max(1));
-        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || hash_pieces(share));
+        let spawn =
+            |share| (share, thread::Builder::new().spawn_scoped(scope, move || hash_pieces(share)));
         let mut whole = Sha256::new();
-        for thread in shares.map(spawn).collect::<io::Result<Vec<_>>>()? {
-            whole.update(thread.join().expect("hashing does not panic")?);
+        for (share, thread) in Vec::from_iter(shares.map(spawn)) {
+            whole.update(match thread {
+                Ok(thread) => thread.join().expect("hashing does not panic")?,
+                Err(_) => hash_pieces(share)?,
+            });
         }
         Ok(Key(whole.finalize().into()))
     })
@@ -150,16 +174,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [one, other] = ["one", "two"].map(|name| {
             fs::write(folder.path().join(name), name).unwrap();
-            File::open(folder.path().join(name)).unwrap()
+            SourceFile::open(folder.path().join(name), IoMode::default()).unwrap()
         });
         // Both have the same inode and times, as in two images of a read-only file system.
         let metadata = one.metadata().unwrap();
         let noted = |file| noted_hash(file, &metadata, folder.path()).unwrap();
         let note = folder.path().join(note_name(&one, &metadata).unwrap());
         fs::write(&note, [[1u8; 32], Sha256::digest([1u8; 32]).into()].concat()).unwrap();
-        assert_eq!([noted(&one), noted(&other)], [Key([1; 32]), hash(&other, 3).unwrap()]);
+        assert_eq!([noted(&one), noted(&other)], [Key([1; 32]), hash(&other).unwrap()]);
         fs::write(&note, [0; 64]).unwrap();
-        assert_eq!(noted(&one), hash(&one, 3).unwrap());
+        assert_eq!(noted(&one), hash(&one).unwrap());
     }
 
     #[test]
@@ -174,5 +198,22 @@ mod tests {
         assert!(!digest.is_of(&path) && digest.is_current());
         fs::write(&moved, "three").unwrap();
         assert!(!digest.is_current());
+    }
+
+    #[test]
+    fn a_new_change_time_has_the_contents_confirmed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("weights");
+        fs::write(&path, "one").unwrap();
+        let [right, mut wrong] = [(); 2].map(|()| FileDigest::of(&path, None).unwrap());
+        // As if the file had been written in a way that nothing showed.
+        wrong.key.0[0] ^= 1;
+        assert!(wrong.is_current());
+        fs::hard_link(&path, folder.path().join("link")).unwrap();
+        assert!(right.is_of(&path));
+        assert_eq!(
+            [(); 2].map(|()| wrong.confirm().unwrap_err().kind()),
+            [ErrorKind::InvalidData; 2]
+        );
     }
 }

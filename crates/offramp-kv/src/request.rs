@@ -168,7 +168,8 @@ fn read(
     start: usize,
     mut slots: Vec<Slot>,
 ) -> Result<Vec<Slot>, Error> {
-    let mut lease = runtime.acquire_aside(uses(&slots, |tensor| tensor.overwrite().in_host()))?;
+    let uses = uses(&slots, |tensor| tensor.overwrite().over_own_bytes().in_host());
+    let mut lease = runtime.acquire_aside(uses)?;
     let targets = lease.iter_mut().filter_map(|bytes| match bytes {
         Bytes::Exclusive(bytes) => Some(bytes),
         Bytes::Shared(_) => None,

@@ -123,7 +123,8 @@ impl Builder {
         let gpu =
             self.gpu.map(|(device, stream)| Gpu::new(&device, stream, &chunks)).transpose()?;
         for state in chunks.list.iter().filter_map(|chunk| chunk.state) {
-            chunks.runtime.acquire_aside([state.overwrite().in_host()])?.bytes_mut(0).fill(0);
+            // An overwrite that writes nothing leaves zeros.
+            chunks.runtime.acquire_aside([state.overwrite().in_host()])?;
         }
         Ok(Optimizer {
             rules,

@@ -24,7 +24,7 @@ pub(crate) struct Entry {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
-    /// The steps that had a gradient for it. Its master copy is taken in the first.
+    /// The steps that had a gradient for it. Its master copy is zeros until the first.
     pub(crate) steps: u64,
     /// Whether gradients have been accumulated for its next step.
     pub(crate) has_sum: bool,

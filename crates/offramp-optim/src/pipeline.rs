@@ -166,7 +166,7 @@ impl Optimizer {
             Access::Read if is_step => tensor.read().then_discard(),
             Access::Read => tensor.read(),
             Access::Update => tensor.update(),
-            Access::Overwrite => tensor.overwrite(),
+            Access::Overwrite => tensor.overwrite().over_own_bytes(),
         });
         let reads = tensors().filter(|(_, access)| access.reads()).map(|(tensor, _)| tensor);
         let (has_state, uses, reads) = (state.is_some(), uses.collect(), reads.collect());

@@ -147,10 +147,6 @@ impl Optimizer {
         let entry = &self.entries[piece.parameter];
         let (dtype, steps, state) =
             (entry.parameter.dtype, entry.progress.steps, piece.state.get_mut());
-        if steps == 0 && dtype != DType::F32 {
-            let master = state.len() - piece.range.len();
-            self.kernel.widen(Slice { dtype, bytes: piece.output }, &mut state[master..]);
-        }
         let formula = Formula::new(&self.rules[entry.group], steps as f64 + 1.0);
         self.with_gradient(piece.parameter, piece.input, &piece.sum, |gradient| {
             self.kernel.update(formula, scale as f32, gradient, dtype, piece.output, state);

@@ -122,3 +122,18 @@ fn bad_input_is_named_and_changes_nothing() -> candle_core::Result<()> {
     optimizer.set_learning_rate(0.1);
     optimizer.step(&ones((2, 3), DType::F32))
 }
+
+#[test]
+fn a_variable_that_is_set_between_steps_goes_on_from_there() -> candle_core::Result<()> {
+    for dtype in [DType::F32, DType::BF16, DType::F16] {
+        let var = Var::ones(20, dtype, CPU)?;
+        let rule = Sgd { learning_rate: 0.25, ..Sgd::default() };
+        let mut optimizer = Offloaded::new(vec![var.clone()], Config::new(&runtime(), rule))?;
+        let grads = gradient_for(&var, var.ones_like()?);
+        optimizer.step(&grads)?;
+        var.set(&var.clamp(0.0, 0.5)?)?;
+        optimizer.step(&grads)?;
+        assert_eq!(values(&var), [0.25; 20]);
+    }
+    Ok(())
+}

@@ -132,6 +132,10 @@ mod cuda {
             let mut ours = build(card.builder(&runtime).clip_norm(1.0));
             let mut host = build(Optimizer::builder(&host_runtime()).clip_norm(1.0));
             for seed in 1..6 {
+                if seed == 3 {
+                    parameters = Pair::noise(8);
+                    card.kernels.write(card.range(0).start, &parameters.bytes()).unwrap();
+                }
                 if seed == 4 {
                     ours.accumulate(card.backward(9)).unwrap();
                     host.accumulate(Pair::noise(9).values()).unwrap();
@@ -185,8 +189,8 @@ mod cuda_standin {
             || [Count::DownloadBytes, Count::UploadBytes].map(|count| standin.count(count));
         let before = counts();
         optimizer.step(card.parameters(), gradients).unwrap();
-        // Only the float32 parameter, which is its own master copy, comes down too.
-        assert_eq!(counts(), [before[0] + BYTES + 4 * WIDE as u64, before[1] + BYTES]);
+        // The parameters come down too, since the caller may have written them.
+        assert_eq!(counts(), [before[0] + 2 * BYTES, before[1] + BYTES]);
         assert_eq!(standin.count(Count::RegisteredBytes), BUDGET_BYTES);
     }
 

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     NoSpace,
     /// A transfer failed. Its source is intact, so the call may be tried again.
     Io,
+    /// A source has changed since it was opened. Every later lease that reads it fails too.
+    InvalidData,
     /// The device that holds the compute tier has failed. Every later lease fails too.
     DeviceLost,
     /// The planner found no plan, or the checker refused it.
@@ -46,6 +48,7 @@ impl Error {
         let kind = match cause.kind() {
             offramp_transfer::ErrorKind::InvalidRequest => ErrorKind::InvalidRequest,
             offramp_transfer::ErrorKind::NoSpace => ErrorKind::NoSpace,
+            offramp_transfer::ErrorKind::InvalidData => ErrorKind::InvalidData,
             _ => ErrorKind::Io,
         };
         Self::new(kind, format!("tensor {tensor:?}: {cause}"))

@@ -2,9 +2,11 @@ use std::marker::PhantomData;
 use std::mem;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, MutexGuard, OnceLock};
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
+
+use offramp_transfer::{ALIGNMENT, Extent};
 
 use crate::memory::{Held, Loan};
 use crate::state::{Caller, Loans};
@@ -28,6 +30,8 @@ pub struct Lease<'a> {
     /// The number of the pass that it is a step of.
     pass: Option<u64>,
     was_panicking: bool,
+    /// Stands in for tensors that are read before they are zeroed, since a reader cannot write.
+    zeros: OnceLock<Vec<u8>>,
     stays_on_thread: PhantomData<MutexGuard<'a, ()>>,
 }
 
@@ -51,14 +55,14 @@ impl<'a> Lease<'a> {
         pass: Option<u64>,
     ) -> Result<Self, Error> {
         let was_panicking = thread::panicking();
-        let lease =
-            Self { runtime, loans, thread, pass, was_panicking, stays_on_thread: PhantomData };
+        let (zeros, stays_on_thread) = (OnceLock::new(), PhantomData);
+        let lease = Self { runtime, loans, thread, pass, was_panicking, zeros, stays_on_thread };
         if let Some((_, stream)) = &runtime.stream {
-            let mut fences = lease.loans.iter().flat_map(|loan| match &loan.held {
-                Held::Device { after, .. } => &after[..],
-                Held::Host { .. } => &[],
+            let ordered = lease.loans.iter().try_for_each(|loan| {
+                let Held::Device { after, stale, .. } = &loan.held else { return Ok(()) };
+                after.iter().try_for_each(|fence| stream.wait_for(&**fence))?;
+                stale.iter().try_for_each(|stale| stream.zero(stale.0.store(), stale.1.clone()))
             });
-            let ordered = fences.try_for_each(|fence| stream.wait_for(&**fence));
             ordered.map_err(|cause| runtime.shared.change(|state| state.lose_device(&cause)))?;
         }
         Ok(lease)
@@ -82,7 +86,18 @@ impl<'a> Lease<'a> {
     ///
     /// If the request was shorter than that, or the lease is on a device.
     pub fn bytes(&self, position: usize) -> &[u8] {
-        shared_bytes(&self.loans[position])
+        let Held::Host { bytes, is_stale: true, .. } = &self.loans[position].held else {
+            return shared_bytes(&self.loans[position]);
+        };
+        const PAGE: usize = ALIGNMENT as usize;
+        let zeros = self.zeros.get_or_init(|| {
+            let ends = self.loans.iter().map(|loan| match &loan.held {
+                Held::Host { bytes, is_stale: true, .. } => bytes.end,
+                _ => 0,
+            });
+            vec![0; ends.max().unwrap_or(0) + PAGE]
+        });
+        &zeros[zeros.as_ptr().addr().wrapping_neg() % PAGE..][bytes.clone()]
     }
 
     /// The same, for writing.
@@ -97,6 +112,25 @@ impl<'a> Lease<'a> {
         }
     }
 
+    /// Copies `contents` into the tensor at `position`. After an overwrite, that saves the zeroing.
+    ///
+    /// # Panics
+    ///
+    /// As `bytes_mut` does, or if `contents` is not of the tensor's length.
+    pub fn write(&mut self, position: usize, contents: &[u8]) {
+        if let Held::Host { extent, bytes, is_stale: is_stale @ true } =
+            &mut self.loans[position].held
+        {
+            let whole = whole_extent(extent);
+            whole[bytes.clone()].copy_from_slice(contents);
+            whole[..bytes.start].fill(0);
+            whole[bytes.end..].fill(0);
+            *is_stale = false;
+        } else {
+            self.bytes_mut(position).copy_from_slice(contents);
+        }
+    }
+
     /// Every tensor's bytes at once, for reading some while writing others. It panics on a device.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = Bytes<'_>> {
         self.loans.iter_mut().map(bytes_of)
@@ -104,7 +138,7 @@ impl<'a> Lease<'a> {
 }
 
 fn shared_bytes(loan: &Loan) -> &[u8] {
-    let Held::Host { extent, bytes } = &loan.held else { panic!("{ON_A_DEVICE}") };
+    let Held::Host { extent, bytes, .. } = &loan.held else { panic!("{ON_A_DEVICE}") };
     &extent.bytes().expect(ON_A_DEVICE)[bytes.clone()]
 }
 
@@ -112,13 +146,29 @@ fn bytes_of(loan: &mut Loan) -> Bytes<'_> {
     if !loan.used.access.writes() {
         return Bytes::Shared(shared_bytes(loan));
     }
-    let Held::Host { extent, bytes } = &mut loan.held else { panic!("{ON_A_DEVICE}") };
+    zero_if_stale(loan);
+    let Held::Host { extent, bytes, .. } = &mut loan.held else { panic!("{ON_A_DEVICE}") };
+    Bytes::Exclusive(&mut whole_extent(extent)[bytes.clone()])
+}
+
+/// The padding is zeroed too, since it travels to the outer tiers.
+#[inline]
+fn zero_if_stale(loan: &mut Loan) {
+    if let Held::Host { extent, is_stale, .. } = &mut loan.held
+        && mem::take(is_stale)
+    {
+        whole_extent(extent).fill(0);
+    }
+}
+
+fn whole_extent(extent: &mut Arc<Extent>) -> &mut [u8] {
     let extent = Arc::get_mut(extent).expect("a writer has the only reference");
-    Bytes::Exclusive(&mut extent.bytes_mut().expect(ON_A_DEVICE)[bytes.clone()])
+    extent.bytes_mut().expect(ON_A_DEVICE)
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
+        self.loans.iter_mut().for_each(zero_if_stale);
         let whole = self.was_panicking || !thread::panicking();
         let on_device = matches!(self.loans.first(), Some(Loan { held: Held::Device { .. }, .. }));
         let released = self

@@ -162,7 +162,11 @@ impl Runtime {
     /// Opens a pass. Until it is dropped, each [`acquire`](Self::acquire) on this thread is its next step.
     ///
     /// One pass is open at a time. Leases inside a second one are served by the online policy.
+    ///
+    /// It [checks](Store::check) each source. If one has changed, no lease reads its tensors from
+    /// then on, not even those that are at hand.
     pub fn pass(&self) -> Pass<'_> {
+        self.check_sources();
         let is_open =
             self.shared.change(|state| state.passes.begin(current_thread(), &state.memory));
         Pass { runtime: self, is_open, stays_on_thread: PhantomData }
@@ -264,6 +268,24 @@ impl Runtime {
     /// What has happened so far, and a prediction for the next pass, which takes a simulation.
     pub fn stats(&self) -> Stats {
         self.shared.read(Stats::of)
+    }
+
+    /// A check may wait for a file server, so it runs outside the lock.
+    fn check_sources(&self) {
+        let source = |number: usize| {
+            self.shared.read(|State { memory, .. }| {
+                let tier = memory.last + 1 + number;
+                Some((tier, memory.tiers.get(tier)?.space.clone()))
+            })
+        };
+        for (tier, space) in (0..).map_while(source) {
+            // Any other failure may pass, and is left for a read to meet.
+            if let Err(cause) = space.store().check()
+                && cause.kind() == offramp_transfer::ErrorKind::InvalidData
+            {
+                self.shared.change(|state| state.memory.tiers[tier].change = Some(cause));
+            }
+        }
     }
 
     #[inline]

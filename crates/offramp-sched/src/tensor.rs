@@ -23,6 +23,7 @@ pub struct Use {
     pub(crate) access: Access,
     pub(crate) discards: bool,
     pub(crate) in_host: bool,
+    pub(crate) keeps_own_bytes: bool,
 }
 
 impl TensorId {
@@ -33,17 +34,21 @@ impl TensorId {
 
     /// Shared access to the contents.
     pub fn read(self) -> Use {
-        Use { tensor: self, access: Access::Read, discards: false, in_host: false }
+        self.with(Access::Read)
     }
 
     /// Exclusive access to the contents.
     pub fn update(self) -> Use {
-        Use { tensor: self, access: Access::Update, discards: false, in_host: false }
+        self.with(Access::Update)
     }
 
-    /// Exclusive access to bytes that hold anything, all of which the caller must write.
+    /// Exclusive access to new contents, which start as zeros.
     pub fn overwrite(self) -> Use {
-        Use { tensor: self, access: Access::Overwrite, discards: false, in_host: false }
+        self.with(Access::Overwrite)
+    }
+
+    fn with(self, access: Access) -> Use {
+        Use { tensor: self, access, discards: false, in_host: false, keeps_own_bytes: false }
     }
 }
 
@@ -62,6 +67,13 @@ impl Use {
     #[must_use]
     pub fn in_host(self) -> Self {
         Self { in_host: true, ..self }
+    }
+
+    /// For an overwrite that fills everything: it starts with this tensor's own earlier bytes where
+    /// its room still has them, which saves the zeroing. It never starts with another tensor's.
+    #[must_use]
+    pub fn over_own_bytes(self) -> Self {
+        Self { keeps_own_bytes: !self.access.reads(), ..self }
     }
 
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {

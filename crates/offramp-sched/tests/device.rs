@@ -156,3 +156,15 @@ fn a_lease_needs_a_stream_and_one_place() {
     let mixed = [rig.tensors[0].read(), rig.tensors[1].read().in_host()];
     assert!(refusal(&rig.runtime, &mixed).contains("partly"));
 }
+
+#[test]
+fn an_overwrite_on_the_device_starts_with_zeros() {
+    for seed in 0..10 {
+        let rig = Rig::new(seed, [2, 4], &[2 * ALIGNMENT, 5000], false);
+        let (stream, [secret, next]) = (rig.device.stream(), [rig.tensors[0], rig.tensors[1]]);
+        let runtime = rig.runtime.on_stream(stream.clone());
+        stream.fill(runtime.acquire([secret.overwrite()]).unwrap().device_range(0), 7);
+        drop(runtime.acquire([next.overwrite().over_own_bytes()]).unwrap());
+        assert!(runtime.acquire([next.read().in_host()]).unwrap().bytes(0) == [0; 5000]);
+    }
+}

@@ -2,10 +2,11 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::Error;
+use crate::{Error, Store};
 
 /// A point in a device's work, such as a CUDA event. Once reached, it stays reached.
 pub trait Fence: Any + Debug + Send + Sync {
@@ -16,13 +17,16 @@ pub trait Fence: Any + Debug + Send + Sync {
     fn wait(&self) -> Result<(), Error>;
 }
 
-/// A queue of a device's work, such as a CUDA stream. Neither method waits for that work.
+/// A queue of a device's work, such as a CUDA stream. No method waits for that work.
 pub trait Stream: Debug + Send + Sync {
     /// A fence after everything that has been queued so far.
     fn record(&self) -> Result<Arc<dyn Fence>, Error>;
 
     /// Holds everything that is queued from now on until `fence` is reached.
     fn wait_for(&self, fence: &dyn Fence) -> Result<(), Error>;
+
+    /// Queues work that fills the offsets `range` of `store` with zeros.
+    fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), Error>;
 }
 
 /// A [`Store`](crate::Store) that is one range of a device's memory.

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Io,
     /// The store is gone, with everything that it held. Every later transfer fails too.
     Lost,
-    /// A file is not a usable checkpoint.
+    /// A file is not a usable checkpoint, or has changed since it was opened.
     InvalidData,
     /// The engine lost track of the job, so its target is quarantined.
     Abandoned,
@@ -47,7 +47,9 @@ impl Error {
     pub(crate) fn io(subject: impl Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         let kind = match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::NoSpace,
+            io::ErrorKind::StorageFull
+            | io::ErrorKind::QuotaExceeded
+            | io::ErrorKind::FileTooLarge => ErrorKind::NoSpace,
             _ => ErrorKind::Io,
         };
         Self::new(kind, format!("{subject}: {cause}"))

@@ -17,7 +17,7 @@ mod ticket;
 
 pub use checkpoint::{Checkpoint, StoredTensor};
 pub use device::{DeviceMemory, Fence, Stream};
-pub use disk::{DiskEngine, DiskStore, IoMode};
+pub use disk::{DiskEngine, DiskStore, IoMode, SourceFile};
 pub use error::{Error, ErrorKind};
 pub use host::{HostEngine, HostStore};
 pub use job::{Completion, Engine, Job};

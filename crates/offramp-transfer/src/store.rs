@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 
-use crate::DeviceMemory;
+use crate::{DeviceMemory, Error};
 
 /// Holds bytes at offsets from zero up to its capacity.
 ///
@@ -25,6 +25,12 @@ pub trait Store: Any + Debug + Send + Sync {
     /// Whether the store may forget bytes on its own, so that it must never hold their only copy.
     fn may_evict(&self) -> bool {
         false
+    }
+
+    /// Fails with [`InvalidData`](crate::ErrorKind::InvalidData) if a read-only store no longer holds
+    /// what it held at first. A scheduler asks before each pass, so it has to be quick.
+    fn check(&self) -> Result<(), Error> {
+        Ok(())
     }
 
     /// The store as a device's memory, if it is that.

@@ -12,6 +12,7 @@ use offramp_transfer::{
     ALIGNMENT, DiskEngine, DiskStore, Engine, Error, ErrorKind, Extent, HostStore, IoMode, Job,
     Space, aligned_window,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 const MODES: [IoMode; 3] = [IoMode::IoUring, IoMode::Threads, IoMode::Buffered];
@@ -90,8 +91,9 @@ fn a_file_that_shrinks_fails_the_read_by_name() {
         let disk = Disk::new(DiskStore::read_only(&[file.path()], mode).unwrap());
         file.as_file().set_len(bytes).unwrap();
         let error = disk.read_start().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Short);
-        assert!(error.to_string().contains(&format!("{} is truncated", file.path().display())));
+        assert_eq!(error.kind(), ErrorKind::InvalidData);
+        let message = error.to_string();
+        assert!(message.contains(file.path().to_str().unwrap()) && message.contains("truncated"));
     }
 }
 
@@ -138,6 +140,37 @@ fn refusals_fall_back_and_are_reported() {
         assert_eq!(engine.io_mode(), mode);
         assert!(engine.mode().contains(reason), "{}", engine.mode());
         check_store(store, engine);
+    }
+}
+
+#[test]
+fn tmpfs_is_not_reported_as_direct() {
+    let store = DiskStore::spill("/dev/shm", 4 << 20, IoMode::IoUring).unwrap();
+    let engine = DiskEngine::new(&store).unwrap();
+    assert!(engine.mode().starts_with("buffered") && engine.mode().contains("tmpfs"));
+    check_store(store, engine);
+}
+
+/// Runs itself as the child, since the limit is the whole process's.
+#[test]
+fn a_write_past_the_file_size_limit_is_no_space() {
+    const IS_CHILD: &str = "OFFRAMP_TEST_FILE_SIZE_LIMIT";
+    if env::var_os(IS_CHILD).is_none() {
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", "a_write_past_the_file_size_limit_is_no_space"]).env(IS_CHILD, "1");
+        let output = child.output().unwrap();
+        return assert!(output.status.success(), "{output:?}");
+    }
+    let maximum = getrlimit(Resource::Fsize).maximum;
+    let limit = |bytes| setrlimit(Resource::Fsize, Rlimit { current: Some(bytes), maximum });
+    for mode in MODES {
+        let disk = Disk::new(DiskStore::spill(FOLDER, 1 << 20, mode).unwrap());
+        for bytes in [0, ALIGNMENT, 4 * ALIGNMENT - 1] {
+            limit(bytes).unwrap();
+            assert_eq!(disk.write(1).unwrap_err().kind(), ErrorKind::NoSpace);
+        }
+        limit(4 * ALIGNMENT).unwrap();
+        disk.write(2).unwrap();
     }
 }
 

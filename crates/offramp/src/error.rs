@@ -70,7 +70,7 @@ from_layer!(offramp_catalog: InvalidData, else InvalidRequest);
 from_layer!(offramp_model: InvalidRequest InvalidData Unsupported Download, else Io);
 from_layer!(offramp_mr: InvalidRequest NoSpace, else Io);
 from_layer!(offramp_plan: BudgetTooSmall, else InvalidData);
-from_layer!(offramp_sched: InvalidRequest BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io);
+from_layer!(offramp_sched: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io);
 from_layer!(offramp_topo: Unsupported Io, else InvalidData);
 from_layer!(offramp_transfer: InvalidRequest InvalidData NoSpace, else Io);
 #[cfg(feature = "candle")]

@@ -95,7 +95,10 @@ impl Runtime {
 
     /// Serves a safetensors file or folder in place, as layers for a model of your own.
     pub fn open_checkpoint(&self, path: impl AsRef<Path>) -> Result<Weights, Error> {
-        let checkpoint = Checkpoint::open(path, self.io_mode)?;
+        self.serve(Checkpoint::open(path, self.io_mode)?)
+    }
+
+    fn serve(&self, checkpoint: Checkpoint) -> Result<Weights, Error> {
         self.expect_disk(checkpoint.path());
         Ok(self.placement.on_node(|| match self.candle_device() {
             candle_core::Device::Cpu => Weights::new(self, checkpoint),
@@ -105,7 +108,8 @@ impl Runtime {
 
     /// Plans `model`'s passes, loads what stays resident, and returns its decoder.
     pub fn load(&self, model: &Model) -> Result<Decoder, Error> {
-        let decoder = Decoder::new(&model.config, &self.open_checkpoint(model.checkpoint.path())?)?;
+        let weights = self.serve(model.checkpoint.reopen(self.io_mode)?)?;
+        let decoder = Decoder::new(&model.config, &weights)?;
         self.preload();
         Ok(decoder)
     }

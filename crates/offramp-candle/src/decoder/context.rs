@@ -2,12 +2,15 @@
 
 use std::iter::zip;
 use std::ops::Range;
+use std::ptr;
+use std::sync::{Arc, Weak};
 
 use candle_core::{DType, Tensor};
 
 use super::attention::HeadCache;
 use super::on_device::extend;
 use super::{Config, Decoder};
+use crate::matrix::Matrix;
 use crate::{Error, ErrorKind};
 
 /// Raised only when a wrong formula is corrected, which turns every stored block into a miss.
@@ -21,6 +24,9 @@ pub struct Context {
     shape: Option<([usize; 3], Option<DType>)>,
     pub(super) heads: Vec<HeadCache>,
     pub(super) on_device: Vec<Tensor>,
+    /// Its leading tokens, as far as they are known to have been run with `author`'s weights.
+    ids: Vec<u32>,
+    author: Weak<Matrix>,
 }
 
 impl Context {
@@ -119,6 +125,40 @@ impl Decoder {
         Ok(())
     }
 
+    /// As [`import_kv`](Self::import_kv), for bytes that these weights computed from `tokens`.
+    #[doc(hidden)]
+    pub fn import_tokens(
+        &self,
+        context: &mut Context,
+        tokens: &[u32],
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let before = context.tokens;
+        self.import_kv(context, &bytes[..tokens.len() * self.kv_bytes_per_token()])?;
+        context.tokens = before;
+        self.append(context, tokens);
+        Ok(())
+    }
+
+    /// Whether `context` is just what these weights make of `tokens`.
+    #[doc(hidden)]
+    pub fn has_run(&self, context: &Context, tokens: &[u32]) -> bool {
+        context.tokens == tokens.len() && context.ids == tokens && self.is_author_of(context)
+    }
+
+    /// Counts `tokens`, whose keys and values have been added.
+    pub(super) fn append(&self, context: &mut Context, tokens: &[u32]) {
+        if context.ids.len() == context.tokens && self.is_author_of(context) {
+            context.author = Arc::downgrade(&self.model.embedding);
+            context.ids.extend(tokens);
+        }
+        context.tokens += tokens.len();
+    }
+
+    fn is_author_of(&self, context: &Context) -> bool {
+        context.tokens == 0 || ptr::eq(context.author.as_ptr(), &*self.model.embedding)
+    }
+
     /// Makes a new context this decoder's, and refuses another's.
     pub(super) fn adopt(&self, context: &mut Context) -> Result<(), Error> {
         self.require_ours(context)?;
@@ -130,6 +170,7 @@ impl Decoder {
     /// Takes the context back to its first `tokens`.
     pub(super) fn truncate(&self, context: &mut Context, tokens: usize) {
         context.tokens = tokens;
+        context.ids.truncate(tokens);
         context.heads.iter_mut().for_each(|head| head.truncate(tokens * self.config.head_size));
         context.on_device.retain_mut(|all| {
             tokens > 0 && all.narrow(1, 0, tokens).map(|kept| *all = kept).is_ok()

@@ -109,7 +109,7 @@ impl Decoder {
             }
             None => self.pass_on_cpu(rows, context)?,
         };
-        context.tokens += tokens.len();
+        self.append(context, tokens);
         if logits.iter().any(|logit| !logit.is_finite()) {
             let cause = "the logits are not finite, so the weights are damaged";
             return Err(Error::in_file(ErrorKind::InvalidData, &self.path, cause));

@@ -163,6 +163,22 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a CUDA driver"]
+    fn an_overwrite_on_the_gpu_starts_with_zeros() {
+        let device = Device::open(0).unwrap();
+        let stream = device.stream(device.context().new_stream().unwrap()).unwrap();
+        let runtime = Runtime::builder(CudaStore::new(&device, 1 << 20).unwrap())
+            .tier(HostStore::new(4 << 20).unwrap(), CudaEngine::new(&device).unwrap())
+            .build()
+            .on_stream(stream);
+        let [secret, next] = ["secret", "next"].map(|name| runtime.create(name, 1 << 20).unwrap());
+        runtime.acquire([secret.overwrite().in_host()]).unwrap().bytes_mut(0).fill(7);
+        drop(runtime.acquire([secret.read()]).unwrap());
+        drop(runtime.acquire([next.overwrite()]).unwrap());
+        assert!(runtime.acquire([next.read().in_host()]).unwrap().bytes(0) == [0; 1 << 20]);
+    }
+
+    #[test]
+    #[ignore = "needs a CUDA driver"]
     fn a_kernels_fault_fails_every_later_lease() {
         in_own_process(&[], || {
             let mut workload = Workload::on_a_stream(&Device::open(0).unwrap(), 0, 20_001);
@@ -180,11 +196,12 @@ mod cuda {
 }
 
 mod cuda_standin {
+    use std::ops::Range;
     use std::time::Instant;
 
     use offramp_sched::CPUOffloadStats;
     use offramp_testing::cuda::{Count, Setting, StandIn};
-    use offramp_transfer::{Error, Fence};
+    use offramp_transfer::{Error, Fence, Store};
 
     use super::*;
 
@@ -221,6 +238,10 @@ mod cuda_standin {
 
         fn wait_for(&self, fence: &dyn Fence) -> Result<(), Error> {
             self.waits.wait_for(fence)
+        }
+
+        fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), Error> {
+            self.waits.zero(store, range)
         }
     }
 

@@ -4,6 +4,8 @@ use std::io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::process::{Resource, getrlimit};
+
 use super::{MAX_CACHED_BYTES, drop_cached_pages};
 
 /// A file that takes another's place once it is whole and on the disk, and is otherwise removed.
@@ -42,6 +44,13 @@ impl<'a> Replacement<'a> {
     }
 
     pub(super) fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        // The kernel would end the process with SIGXFSZ.
+        if getrlimit(Resource::Fsize)
+            .current
+            .is_some_and(|limit| offset + bytes.len() as u64 > limit)
+        {
+            return Err(io::Error::other("it would pass the limit that `ulimit -f` sets"));
+        }
         self.file.write_all_at(bytes, offset)?;
         self.cached_bytes += bytes.len();
         if self.cached_bytes >= MAX_CACHED_BYTES {

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io;
@@ -21,7 +22,7 @@ impl Optimizer {
     /// Sets the parameters, the state and the rules to those that were [saved](Self::save) at `path`.
     ///
     /// The names, shapes, types and groups must be the same, in any order. The whole file is
-    /// checked before anything changes.
+    /// checked before anything changes, and it must stay as it is until the call returns.
     pub fn restore<'p>(
         &mut self,
         path: impl AsRef<Path>,
@@ -34,7 +35,7 @@ impl Optimizer {
         self.check_parameters(outputs)?;
         let mut reader = Reader::open(path)?;
         let (header, data_start) = reader.header()?;
-        reader.verify()?;
+        let checksum = reader.verify()?;
         let Contents { rules, progress, offsets } =
             header.contents(self).map_err(|cause| reader.bad(cause))?;
         let has_sums = progress.iter().any(|progress| progress.has_sum);
@@ -52,11 +53,18 @@ impl Optimizer {
                 for (bytes, start) in zip(arrays.chain([piece.output]), &offsets[index]) {
                     let offset =
                         data_start + start + (bytes.len() / len * piece.range.start) as u64;
-                    reader.read_at(bytes, offset)?;
+                    reader.take(bytes, offset)?;
                 }
             }
             Ok(())
         })?;
+        // What was taken has to be what was checked.
+        let unchanged = reader.checksum().and_then(|again| {
+            (again == checksum)
+                .then_some(())
+                .ok_or_else(|| reader.bad("it changed while it was read"))
+        });
+        unchanged.map_err(|cause| self.failure.insert(Error::needs_restore(cause)).clone())?;
         self.rules = rules;
         zip(&mut self.entries, progress).for_each(|(entry, progress)| entry.progress = progress);
         Ok(())
@@ -68,6 +76,8 @@ struct Reader<'a> {
     file: File,
     len: u64,
     cached_bytes: usize,
+    /// The runs of bytes that were handed out, by where each ends, with its start and its checksum.
+    taken: HashMap<u64, (u64, Hasher)>,
 }
 
 impl<'a> Reader<'a> {
@@ -78,7 +88,13 @@ impl<'a> Reader<'a> {
                 return Err(io::Error::other("not a regular file"));
             }
             let file = File::open(path)?;
-            Ok(Self { path, len: file.metadata()?.len(), file, cached_bytes: 0 })
+            Ok(Self {
+                path,
+                len: file.metadata()?.len(),
+                file,
+                cached_bytes: 0,
+                taken: HashMap::new(),
+            })
         };
         open().map_err(|cause| unreadable(path, cause))
     }
@@ -87,7 +103,7 @@ impl<'a> Reader<'a> {
     fn header(&mut self) -> Result<(Parsed, u64), Error> {
         let mut length = [0; LENGTH_BYTES as usize];
         self.require(LENGTH_BYTES)?;
-        self.read_at(&mut length, 0)?;
+        self.take(&mut length, 0)?;
         let header_bytes = u64::from_le_bytes(length);
         if header_bytes > MAX_HEADER_BYTES {
             return Err(self.bad(format_args!(
@@ -98,26 +114,38 @@ impl<'a> Reader<'a> {
         let data_start = LENGTH_BYTES + header_bytes;
         self.require(data_start)?;
         let mut json = vec![0; header_bytes as usize];
-        self.read_at(&mut json, LENGTH_BYTES)?;
+        self.take(&mut json, LENGTH_BYTES)?;
         let header = Parsed::new(&json).map_err(|cause| self.bad(cause))?;
         self.require(data_start.saturating_add(header.data_bytes()))?;
         Ok((header, data_start))
     }
 
-    fn verify(&mut self) -> Result<(), Error> {
-        let (mut checksum, mut buffer) = (Hasher::new(), vec![0; BUFFER_BYTES]);
-        let end = self.len - CHECKSUM_BYTES;
-        for offset in (0..end).step_by(BUFFER_BYTES) {
-            let bytes = &mut buffer[..BUFFER_BYTES.min((end - offset) as usize)];
-            self.read_at(bytes, offset)?;
-            checksum.update(bytes);
-        }
-        let mut stored = [0; CHECKSUM_BYTES as usize];
-        self.read_at(&mut stored, end)?;
-        match checksum.finalize().to_le_bytes() == stored {
-            true => Ok(()),
+    /// The file's checksum, if it is the stored one.
+    fn verify(&mut self) -> Result<u32, Error> {
+        let (checksum, mut stored) = (self.checksum()?, [0; CHECKSUM_BYTES as usize]);
+        self.read_at(&mut stored, self.len - CHECKSUM_BYTES)?;
+        match checksum.to_le_bytes() == stored {
+            true => Ok(checksum),
             false => Err(self.bad("damaged: its checksum does not match")),
         }
+    }
+
+    /// The checksum of what was taken, and of the file as it is now in between.
+    fn checksum(&mut self) -> Result<u32, Error> {
+        let (mut checksum, mut buffer, mut reached) = (Hasher::new(), vec![0; BUFFER_BYTES], 0);
+        let mut runs = Vec::from_iter(self.taken.clone());
+        runs.sort_by_key(|&(end, _)| end);
+        runs.push((self.len, (self.len - CHECKSUM_BYTES, Hasher::new())));
+        for (end, (start, run)) in runs {
+            for offset in (reached..start).step_by(BUFFER_BYTES) {
+                let bytes = &mut buffer[..BUFFER_BYTES.min((start - offset) as usize)];
+                self.read_at(bytes, offset)?;
+                checksum.update(bytes);
+            }
+            checksum.combine(&run);
+            reached = end;
+        }
+        Ok(checksum.finalize())
     }
 
     fn require(&self, bytes: u64) -> Result<(), Error> {
@@ -127,6 +155,15 @@ impl<'a> Reader<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Reads bytes that will be used, which [`checksum`](Self::checksum) then takes as they were read.
+    fn take(&mut self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {
+        self.read_at(bytes, offset)?;
+        let (start, mut checksum) = self.taken.remove(&offset).unwrap_or((offset, Hasher::new()));
+        checksum.update(bytes);
+        self.taken.insert(offset + bytes.len() as u64, (start, checksum));
+        Ok(())
     }
 
     fn read_at(&mut self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {

@@ -8,8 +8,8 @@ use offramp_plan::Access;
 
 use super::header;
 use super::replacement::Replacement;
-use crate::pipeline::Sweep;
-use crate::{Error, Optimizer, Values};
+use crate::pipeline::{Piece, Sweep};
+use crate::{DType, Error, Optimizer, Values};
 
 impl Optimizer {
     /// Writes the parameters, the state, any accumulated gradients and the rules to one safetensors
@@ -43,7 +43,9 @@ impl Optimizer {
             for piece in pieces {
                 let (index, len) = (piece.parameter, piece.range.len());
                 let sum = self.entries[index].progress.has_sum.then(|| piece.sum.get());
-                let arrays = piece.state.get().chunks(len).chain(sum).map(cast_slice);
+                let (state, master) = (piece.state.get(), self.current_master(&piece));
+                let others = &state[..state.len() - master.as_ref().map_or(0, Vec::len)];
+                let arrays = others.chunks(len).chain(master.as_deref()).chain(sum).map(cast_slice);
                 let arrays = arrays.chain(piece.input.map(|values| values.bytes));
                 for (bytes, (start, checksum)) in
                     zip(arrays, zip(&offsets[index], &mut checksums[index]))
@@ -69,5 +71,14 @@ impl Optimizer {
             })
             .and_then(|()| file.commit())
             .map_err(|cause| failed(&cause))
+    }
+
+    /// The piece's master copy, if it has one yet, with what the caller has written since the last step.
+    fn current_master(&self, piece: &Piece) -> Option<Vec<f32>> {
+        let has_stepped = self.entries[piece.parameter].progress.steps > 0;
+        let values = piece.input.filter(|values| has_stepped && values.dtype != DType::F32)?;
+        let mut master = piece.state.get().rchunks(piece.range.len()).next()?.to_vec();
+        self.kernel.take_writes(values, &mut master);
+        Some(master)
     }
 }

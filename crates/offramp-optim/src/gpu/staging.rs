@@ -64,12 +64,12 @@ impl<'a> Staging<'a> {
         })?;
         let arrays = visits.iter().enumerate().map(|(position, visit)| {
             let mut end = position % SLOTS * gpu.slot_bytes;
-            let arrays =
-                visit.spans.iter().map(|span| Arrays::of(span, optimizer, sweep, &mut end));
+            let arrays = visit.spans.iter().map(|span| Arrays::of(span, sweep, &mut end));
             arrays.collect()
         });
         let ready = [gpu.stream.record().map_err(failed)?];
-        let mut lease = optimizer.chunks.acquire(&[gpu.staging.overwrite().then_discard()])?;
+        let mut lease =
+            optimizer.chunks.acquire(&[gpu.staging.overwrite().over_own_bytes().then_discard()])?;
         Ok(Some(Self {
             gpu,
             memory: lease.bytes_mut(0).into(),
@@ -169,7 +169,7 @@ impl Drop for Staging<'_> {
 
 impl Arrays {
     /// Places the span's arrays from `end` on. Each takes whole words, so that the next is aligned.
-    fn of(span: &Span, optimizer: &Optimizer, sweep: &Sweep, end: &mut usize) -> Self {
+    fn of(span: &Span, sweep: &Sweep, end: &mut usize) -> Self {
         let mut place = |dtype: DType, address: u64| {
             let bytes = *end..*end + span.range.len() * dtype.bytes();
             *end = bytes.end.next_multiple_of(size_of::<f32>());
@@ -183,9 +183,7 @@ impl Arrays {
             Target::Device(address) => Some(place(output.dtype, address)),
             _ => None,
         });
-        let entry = &optimizer.entries[span.parameter];
-        let has_master = entry.parameter.dtype != DType::F32 && entry.progress.steps > 0;
-        Self { input, output, reads_output: sweep.state == Some(Access::Update) && !has_master }
+        Self { input, output, reads_output: sweep.state == Some(Access::Update) }
     }
 }
 

@@ -11,6 +11,14 @@ pub(super) trait Element: Pod {
 
     /// Rounds to the nearest, and a tie to even.
     fn narrow(value: f32) -> Self;
+
+    fn bits(self) -> u32;
+
+    /// A parameter's weight: `master` if this is its rounding, or else what has been written here since.
+    #[inline(always)]
+    fn refined_by(self, master: f32) -> f32 {
+        if Self::narrow(master).bits() == self.bits() { master } else { self.widen() }
+    }
 }
 
 const SIGN: u32 = 1 << 31;
@@ -24,6 +32,11 @@ const F16_DROPPED: u32 = 13;
 
 impl Element for f32 {
     #[inline(always)]
+    fn bits(self) -> u32 {
+        self.to_bits()
+    }
+
+    #[inline(always)]
     fn widen(self) -> f32 {
         self
     }
@@ -35,6 +48,11 @@ impl Element for f32 {
 }
 
 impl Element for bf16 {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        self.to_bits().into()
+    }
+
     #[inline(always)]
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self.to_bits()) << 16)
@@ -48,6 +66,11 @@ impl Element for bf16 {
 }
 
 impl Element for f16 {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        self.to_bits().into()
+    }
+
     #[inline(always)]
     fn widen(self) -> f32 {
         let bits = u32::from(self.to_bits());

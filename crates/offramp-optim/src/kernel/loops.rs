@@ -64,6 +64,9 @@ impl<G: Element, P: Element> Arrays<'_, G, P> {
         let gradient: [f32; N] = load(self.gradient, at);
         let mut weight: [f32; N] =
             if P::IS_NARROW { load(self.master, at) } else { load(self.values, at) };
+        if P::IS_NARROW {
+            take_writes(&self.values[at..][..N], &mut weight);
+        }
         let mut first = if U::MOMENTS > 0 { load(self.first, at) } else { [0.0; N] };
         let mut second = if U::MOMENTS > 1 { load(self.second, at) } else { [0.0; N] };
         for lane in 0..N {
@@ -116,6 +119,14 @@ fn store<E: Element, const N: usize>(array: &mut [E], at: usize, lanes: [f32; N]
 pub(super) fn widen<E: Element>(values: &[E], wide: &mut [f32]) {
     for (wide, value) in zip(wide, values) {
         *wide = value.widen();
+    }
+}
+
+/// Brings `master` up to date with whatever the caller has written to `values`.
+#[inline(always)]
+pub(super) fn take_writes<E: Element>(values: &[E], master: &mut [f32]) {
+    for (master, value) in zip(master, values) {
+        *master = value.refined_by(*master);
     }
 }
 

@@ -136,6 +136,10 @@ impl Kernel {
         with_element!(values.dtype, E => on!(self, loops::widen::<E>(cast_slice(values.bytes), wide)))
     }
 
+    pub(crate) fn take_writes(self, values: Slice, master: &mut [f32]) {
+        with_element!(values.dtype, E => on!(self, loops::take_writes::<E>(cast_slice(values.bytes), master)))
+    }
+
     pub(crate) fn add(self, values: Slice, sums: &mut [f32]) {
         with_element!(values.dtype, E => on!(self, loops::add::<E>(cast_slice(values.bytes), sums)))
     }

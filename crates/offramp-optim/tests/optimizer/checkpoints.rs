@@ -1,10 +1,17 @@
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs};
 
 use offramp_optim::{AdamW, DType, ErrorKind, Optimizer, Parameter, Rule, Sgd, bf16};
+use offramp_sched::Runtime;
+use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -173,4 +180,49 @@ fn a_save_that_is_killed_or_finds_no_room_leaves_the_previous_checkpoint() {
     }
     model.optimizer.save(&path, &model.arrays).unwrap();
     assert!(fs::read(&path).unwrap() == previous && fs::read_dir(&folder).unwrap().count() == 1);
+}
+
+#[test]
+fn a_file_that_changes_between_its_two_readings_is_not_taken_for_restored() {
+    let ((_folder, path), (_other_folder, other)) = (scratch(), scratch());
+    let is_armed = Arc::new(AtomicBool::new(false));
+    let (trigger, from, to) = (is_armed.clone(), other.clone(), path.clone());
+    // State is spilled only in the second reading.
+    let spill =
+        DiskStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap().intercepting(move |bytes| {
+            if trigger.swap(false, SeqCst) {
+                File::options().write(true).open(&to)?.write_all(&fs::read(&from)?)?;
+            }
+            Ok(bytes)
+        });
+    let engine = DiskEngine::new(&spill).unwrap();
+    let runtime = Runtime::builder(HostStore::new(64 * KIB).unwrap()).tier(spill, engine).build();
+    let mut model = Model::new(Optimizer::builder(&runtime), 0);
+    let mut saved = Model::new(Optimizer::builder(&resident()), 0);
+    for file in [&path, &other] {
+        saved.step(1);
+        saved.optimizer.save(file, &saved.arrays).unwrap();
+    }
+    is_armed.store(true, SeqCst);
+    let error = model.optimizer.restore(&path, &mut model.arrays).unwrap_err();
+    assert!(error.to_string().contains("checkpoint.safetensors: it changed"), "{error}");
+    assert_eq!(model.try_step(0).unwrap_err().kind(), ErrorKind::NeedsRestore);
+    model.optimizer.restore(&path, &mut model.arrays).unwrap();
+    assert!(model.bits() == saved.bits());
+}
+
+/// Runs itself as the child, since the limit is the whole process's.
+#[test]
+fn a_save_past_the_file_size_limit_fails_and_leaves_nothing() {
+    const IS_CHILD: &str = "OFFRAMP_TEST_FILE_SIZE_LIMIT";
+    if env::var_os(IS_CHILD).is_none() {
+        let mut child = Command::new(env::current_exe().unwrap());
+        let output =
+            child.arg("a_save_past_the_file_size_limit").env(IS_CHILD, "1").output().unwrap();
+        return assert!(output.status.success(), "{output:?}");
+    }
+    setrlimit(Resource::Fsize, Rlimit { current: Some(100), maximum: Some(100) }).unwrap();
+    let ((folder, path), (optimizer, arrays)) = (scratch(), small());
+    assert!(optimizer.save(path, &arrays).unwrap_err().to_string().contains("ulimit -f"));
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }

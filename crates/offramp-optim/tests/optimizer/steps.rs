@@ -2,7 +2,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use offramp_optim::{AdamW, DType, ErrorKind, Optimizer, Parameter, StepOptions, bf16, f16};
+use offramp_optim::{
+    AdamW, DType, ErrorKind, Optimizer, Parameter, StepOptions, Values, ValuesMut, bf16, f16,
+};
 
 use crate::model::{Array, FOLDER, KIB, Model, faulty, on_disk, resident};
 
@@ -204,4 +206,34 @@ fn after_a_failure_in_mid_step_only_a_restore_is_accepted() {
         assert!(model.bits() == sound.bits(), "seed {seed}");
     }
     assert!(refusals > 0);
+}
+
+#[test]
+fn a_write_to_a_16_bit_parameter_is_kept_and_the_other_values_keep_their_masters() {
+    let sgd = offramp_optim::Sgd { learning_rate: 1.0, ..Default::default() };
+    let parameters =
+        [Parameter::new("b", [37], DType::BF16), Parameter::new("h", [37], DType::F16)];
+    let mut optimizer = Optimizer::builder(&resident()).build([(sgd, parameters)]).unwrap();
+    let (mut brain, mut half) = ([bf16::ONE; 37], [f16::ONE; 37]);
+    // Too small a step to show in either type.
+    let (tiny, gradient) = (1.0 / 8192.0, [1.0f32 / 8192.0; 37]);
+    optimizer.step([ValuesMut::from(&mut brain), (&mut half).into()], [&gradient; 2]).unwrap();
+    for at in [3, 36] {
+        (brain[at], half[at]) = (bf16::from_f32(0.5), f16::from_f32(0.5));
+    }
+    let masters = |optimizer: &Optimizer, arrays: [Values; 2], steps: f32| {
+        let folder = tempfile::tempdir_in(FOLDER).unwrap();
+        optimizer.save(folder.path().join("saved"), arrays).unwrap();
+        let saved = std::fs::read(folder.path().join("saved")).unwrap();
+        let saved = safetensors::SafeTensors::deserialize(&saved).unwrap();
+        let mut wanted = [1.0 - (steps + 1.0) * tiny; 37];
+        (wanted[3], wanted[36]) = (0.5 - steps * tiny, 0.5 - steps * tiny);
+        for name in ["offramp.master.b", "offramp.master.h"] {
+            assert_eq!(saved.tensor(name).unwrap().data(), wanted.map(f32::to_le_bytes).concat());
+        }
+    };
+    masters(&optimizer, [(&brain).into(), (&half).into()], 0.0);
+    optimizer.step([ValuesMut::from(&mut brain), (&mut half).into()], [&gradient; 2]).unwrap();
+    assert_eq!((brain[3].to_f32(), half[36].to_f32()), (0.5, 0.5));
+    masters(&optimizer, [(&brain).into(), (&half).into()], 1.0);
 }

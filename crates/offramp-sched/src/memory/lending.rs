@@ -1,9 +1,10 @@
 //! Lending copies to callers.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use offramp_transfer::{Extent, Fence};
+use offramp_transfer::{Extent, Fence, Space};
 
 use super::{Fences, Memory, Outcome, Progress, Queue};
 use crate::Use;
@@ -18,9 +19,10 @@ pub(crate) struct Loan {
 #[derive(Debug)]
 pub(crate) enum Held {
     /// A writer's is the only reference to its extent.
-    Host { extent: Arc<Extent>, bytes: Range<usize> },
-    /// Work on these addresses has to be queued behind `after`.
-    Device { addresses: Range<u64>, after: Fences },
+    /// While it `is_stale`, the extent holds what its range held before, which nobody may see.
+    Host { extent: Arc<Extent>, bytes: Range<usize>, is_stale: bool },
+    /// Work on these addresses has to be queued behind `after`, and behind the zeroing of `stale`.
+    Device { addresses: Range<u64>, after: Fences, stale: Option<Box<(Space, Range<u64>)>> },
 }
 
 impl Memory {
@@ -84,16 +86,20 @@ impl Memory {
         let (bytes, writes) = (entry.bytes.clone(), entry.writer);
         let replica = entry.replica_mut(tier).expect("`can_lend` saw it");
         replica.valid = true;
+        let is_own = mem::replace(&mut replica.was_lent, true);
+        let is_stale = !(used.access.reads() || used.keeps_own_bytes && is_own);
         let held = match self.device_address.filter(|_| tier == 0) {
             None => {
                 let extent = if writes { replica.extent.take() } else { replica.extent.clone() };
-                Held::Host { extent: extent.expect("`can_lend` saw the extent"), bytes }
+                Held::Host { extent: extent.expect("`can_lend` saw the extent"), bytes, is_stale }
             }
             Some(base) => {
                 let start = base + replica.offset;
                 Held::Device {
                     addresses: start + bytes.start as u64..start + bytes.end as u64,
                     after: self.hazards.before(entry.compute_range(), writes),
+                    stale: is_stale
+                        .then(|| (self.tiers[0].space.clone(), entry.compute_range()).into()),
                 }
             }
         };

@@ -113,6 +113,8 @@ struct Replica {
     extent: Option<Arc<Extent>>,
     /// Whether it holds the newest contents. If not, it is only reserved room.
     valid: bool,
+    /// Whether it has been lent, so that nothing is left in it of the range's earlier occupants.
+    was_lent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -246,6 +248,7 @@ impl Memory {
             offset: extent.offset(),
             extent: Some(extent.into()),
             valid: true,
+            was_lent: false,
         };
         let replicas = SmallVec::from_iter([replica]);
         Ok(self.insert(Entry {
@@ -342,6 +345,11 @@ impl Memory {
         let mut needed = 0;
         for (position, used) in uses.iter().enumerate() {
             let entry = self.lookup(used.tensor)?;
+            if let Some(change) = entry.source.and_then(|tier| self.tiers[tier].change.as_ref())
+                && used.access.reads()
+            {
+                return Err(Error::new(ErrorKind::InvalidData, change.to_string()));
+            }
             match uses[..position].iter().find(|earlier| earlier.tensor == used.tensor) {
                 None => needed += entry.footprint,
                 Some(earlier) if earlier != used || used.access.writes() => {

@@ -282,7 +282,13 @@ impl Memory {
             .space
             .claim(offset..end)
             .map_err(|cause| Error::transfer(&entry.name, cause))?;
-        entry.replicas.push(Replica { tier, offset, extent: Some(extent.into()), valid: false });
+        entry.replicas.push(Replica {
+            tier,
+            offset,
+            extent: Some(extent.into()),
+            valid: false,
+            was_lent: false,
+        });
         self.tiers[tier].occupants.insert(offset, Occupant { end, tensor: Some(index) });
         Ok(())
     }

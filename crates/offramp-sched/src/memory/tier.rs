@@ -25,6 +25,8 @@ pub(crate) struct Tier {
     pub(crate) mirrors_sources: bool,
     /// Why its contents are gone, if they are.
     pub(crate) lost: Option<String>,
+    /// For a source, how it was found to have changed.
+    pub(crate) change: Option<offramp_transfer::Error>,
 }
 
 /// The two links between a tier and the next one inward.
@@ -65,6 +67,7 @@ impl Tier {
             hand: 0,
             mirrors_sources: false,
             lost: None,
+            change: None,
         }
     }
 

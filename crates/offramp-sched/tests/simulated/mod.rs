@@ -218,6 +218,11 @@ impl Stream for Queue {
         self.0.push(self.1, (fence as &dyn Any).downcast_ref().copied().map(Work::Wait));
         Ok(())
     }
+
+    fn zero(&self, _: &dyn Store, range: Range<u64>) -> Result<(), Error> {
+        self.fill(BASE + range.start..BASE + range.end, 0);
+        Ok(())
+    }
 }
 
 impl Fence for Point {

@@ -2,34 +2,29 @@
 //! do not tell an overlap from a gap, so only its record types are used.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use safetensors::tensor::TensorInfo;
 
 use super::{StoredTensor, bad};
-use crate::Error;
+use crate::{Error, SourceFile};
 
 /// The limit that the format sets.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
 
-pub(super) fn read(path: &Path) -> Result<Vec<(String, StoredTensor)>, Error> {
-    parse(path).map_err(|cause| bad(path, cause))
+pub(super) fn read(file: &SourceFile) -> Result<Vec<(String, StoredTensor)>, Error> {
+    let tensors = parse(file).map_err(|cause| bad(file.path(), cause));
+    file.check().and(tensors)
 }
 
-fn parse(path: &Path) -> Result<Vec<(String, StoredTensor)>, Box<dyn std::error::Error>> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() {
-        return Err("not a regular file".into());
-    }
-    let (mut file, file_bytes) = (File::open(path)?, metadata.len());
+fn parse(file: &SourceFile) -> Result<Vec<(String, StoredTensor)>, Box<dyn std::error::Error>> {
+    let (path, file_bytes) = (file.path(), file.len_bytes());
     if file_bytes < LENGTH_BYTES {
         return Err(format!("truncated: it has only {file_bytes} bytes").into());
     }
     let mut length = [0; LENGTH_BYTES as usize];
-    file.read_exact(&mut length)?;
+    file.read_unchecked(&mut length, 0)?;
     if &length == b"version " {
         return Err("a Git LFS pointer, not the weights: run `git lfs pull`".into());
     }
@@ -47,7 +42,7 @@ fn parse(path: &Path) -> Result<Vec<(String, StoredTensor)>, Box<dyn std::error:
         .into());
     }
     let mut header = vec![0; header_bytes as usize];
-    file.read_exact(&mut header)?;
+    file.read_unchecked(&mut header, LENGTH_BYTES)?;
     let mut records: BTreeMap<String, serde_json::Value> = serde_json::from_slice(&header)
         .map_err(|cause| format!("its header is not valid: {cause}"))?;
     records.remove("__metadata__");

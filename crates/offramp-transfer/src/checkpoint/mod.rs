@@ -8,7 +8,8 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::{DiskStore, Error, ErrorKind, IoMode};
+use crate::disk::printable;
+use crate::{DiskStore, Error, ErrorKind, IoMode, SourceFile, Store};
 
 /// A validated safetensors checkpoint: its tensors' places, and a read-only store over its files.
 #[derive(Debug)]
@@ -54,16 +55,18 @@ impl Checkpoint {
         } else {
             return Err(bad(path, format!("has neither {single} nor {index}")));
         };
-        let headers: Vec<_> =
-            files.iter().map(|file| header::read(file)).collect::<Result<_, _>>()?;
-        let store = DiskStore::read_only(&files, mode)?;
+        let open =
+            |file: &PathBuf| SourceFile::try_open(file, mode).map_err(|cause| bad(file, cause));
+        let files: Vec<_> = files.iter().map(open).collect::<Result<_, _>>()?;
+        let headers: Vec<_> = files.iter().map(header::read).collect::<Result<_, _>>()?;
+        let store = DiskStore::over(&files, mode)?;
         let mut tensors = BTreeMap::<String, StoredTensor>::new();
         for (header, base) in headers.into_iter().zip(store.bases()) {
             for (name, mut tensor) in header {
                 if let Some(twin) = tensors.get(&name) {
                     return Err(bad(
                         &tensor.file,
-                        format!("{name:?} is also in {}", twin.file.display()),
+                        format!("{name:?} is also in {}", printable(&twin.file)),
                     ));
                 }
                 tensor.store_range = base + tensor.file_range.start..base + tensor.file_range.end;
@@ -71,6 +74,19 @@ impl Checkpoint {
             }
         }
         Ok(Self { path: path.to_owned(), tensors, store })
+    }
+
+    /// The same tensors in the very same files, whatever their paths lead to by now, with a store of
+    /// its own in `mode`. It fails if a file has been written to since it was opened.
+    pub fn reopen(&self, mode: IoMode) -> Result<Self, Error> {
+        self.store.check()?;
+        let store = DiskStore::over(self.files(), mode)?;
+        Ok(Self { path: self.path.clone(), tensors: self.tensors.clone(), store })
+    }
+
+    /// Its open files.
+    pub fn files(&self) -> impl Iterator<Item = &SourceFile> {
+        self.store.sources()
     }
 
     /// The files that the shard index at `path` lists, relative to its folder.
@@ -104,5 +120,5 @@ impl Checkpoint {
 }
 
 fn bad(path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::InvalidData, format!("{}: {cause}", path.display()))
+    Error::new(ErrorKind::InvalidData, format!("{}: {cause}", printable(path)))
 }

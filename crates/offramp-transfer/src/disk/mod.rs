@@ -1,7 +1,11 @@
 //! Files, and the engine that copies between them and host memory.
 
+mod changes;
+mod direct;
+mod notices;
 mod queue;
 mod request;
+mod source;
 mod store;
 mod threads;
 mod uring;
@@ -10,6 +14,8 @@ use std::sync::Arc;
 
 use queue::Queue;
 use request::Part;
+pub use source::SourceFile;
+pub(crate) use source::printable;
 pub use store::DiskStore;
 
 use crate::{Engine, Error, Job};
@@ -41,6 +47,7 @@ pub struct DiskEngine {
 impl DiskEngine {
     /// Starts an engine in the best mode that `store` and the kernel allow.
     pub fn new(store: &DiskStore) -> Result<Self, Error> {
+        store.sources().for_each(SourceFile::settle);
         let queue = Arc::new(Queue::new()?);
         let mut engine = Self { queue, mode: store.mode, refusal: store.refusal.clone() };
         if engine.mode == IoMode::IoUring

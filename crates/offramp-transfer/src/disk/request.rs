@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustix::fs::{self, Advice};
+use rustix::process::{Resource, getrlimit};
 
+use super::SourceFile;
 use super::store::{DiskStore, OpenFile};
 use crate::{ALIGNMENT, Error, ErrorKind, Extent, HostStore, Job};
 
@@ -45,6 +47,16 @@ impl Part {
             )));
             return None;
         };
+        // The kernel would end the process with SIGXFSZ.
+        let limit = writes.then(|| getrlimit(Resource::Fsize).current).flatten();
+        if let Some(limit) = limit.filter(|&limit| range.end > limit) {
+            let message = format!(
+                "{} would pass the limit of {limit} bytes that `ulimit -f` sets",
+                file.label
+            );
+            job.finish(Err(Error::new(ErrorKind::NoSpace, message)));
+            return None;
+        }
         Some(Self { job, file, range, writes })
     }
 
@@ -141,20 +153,22 @@ impl Request {
     }
 
     fn leave_page_cache(&self) -> io::Result<()> {
-        if self.file.direct {
+        if self.file.is_direct() {
             return Ok(());
         }
         if self.writes {
             // Dirty pages cannot be dropped, and some file systems report a full disk only now.
-            self.file.file.sync_data()?;
+            self.file.file().sync_data()?;
         }
         let len = NonZeroU64::new(self.len_bytes());
-        let _ = fs::fadvise(&self.file.file, self.range.start, len, Advice::DontNeed);
+        let _ = fs::fadvise(self.file.file(), self.range.start, len, Advice::DontNeed);
         Ok(())
     }
 
     /// Ends every job. The kernel must be done with the request.
     pub(super) fn finish(mut self, outcome: Result<(), Error>) {
+        // Only after the read, since a write may have begun while it ran.
+        let outcome = self.file.source.as_ref().map_or(Ok(()), SourceFile::check).and(outcome);
         if outcome.is_ok() && !self.writes {
             self.fill_unread_bytes();
         }

@@ -1,12 +1,12 @@
 use std::fmt::{self, Debug};
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{self, Advice, OFlags};
-
-use super::IoMode;
+use super::direct::Route;
+use super::source::Descriptor;
+use super::{IoMode, SourceFile, printable};
 use crate::{ALIGNMENT, Error, Store, StoreKind};
 
 /// Sees the length of each system call first, and may shorten or fail it.
@@ -23,12 +23,13 @@ pub struct DiskStore {
 }
 
 pub(super) struct OpenFile {
-    pub(super) file: File,
+    descriptor: Arc<Descriptor>,
+    /// `None` for a spill file.
+    pub(super) source: Option<SourceFile>,
     pub(super) label: String,
     /// Where the file starts in its store.
     pub(super) base: u64,
     pub(super) len: u64,
-    pub(super) direct: bool,
     pub(super) interceptor: Option<Interceptor>,
 }
 
@@ -36,14 +37,22 @@ impl DiskStore {
     /// The files at `paths`, never written or copied, one after another in the store.
     ///
     /// Each starts at a multiple of [`ALIGNMENT`], and zeros follow it up to the next.
+    /// Once one has been [written to](SourceFile::check), every read of it fails.
     pub fn read_only(paths: &[impl AsRef<Path>], mode: IoMode) -> Result<Self, Error> {
+        let files = paths.iter().map(|path| SourceFile::open(path, mode));
+        Self::over(&files.collect::<Result<Vec<_>, _>>()?, mode)
+    }
+
+    pub(crate) fn over<'a>(
+        files: impl IntoIterator<Item = &'a SourceFile>,
+        mode: IoMode,
+    ) -> Result<Self, Error> {
         let mut store =
             Self { files: Vec::new(), capacity: 0, writable: false, mode, refusal: None };
-        for path in paths {
-            let label = path.as_ref().display().to_string();
-            let file = File::open(path).map_err(|cause| Error::io(&label, cause))?;
-            let len = file.metadata().map_err(|cause| Error::io(&label, cause))?.len();
-            store.add(file, label, len);
+        for file in files {
+            let (label, len, file) =
+                (printable(file.path()), file.len_bytes(), file.in_mode(mode)?);
+            store.add(file.descriptor.clone(), Some(file), label, len);
         }
         Ok(store)
     }
@@ -51,7 +60,7 @@ impl DiskStore {
     /// A sparse file of up to `capacity_bytes` in `folder`.
     ///
     /// It has no name, so no other store can meet it, and the kernel frees it however the process
-    /// ends. A full disk shows as a failed write.
+    /// ends. A full disk, or the limit of `ulimit -f`, shows as a failed write.
     pub fn spill(
         folder: impl AsRef<Path>,
         capacity_bytes: u64,
@@ -61,7 +70,8 @@ impl DiskStore {
         let file = tempfile::tempfile_in(folder).map_err(|cause| Error::io(&label, cause))?;
         let mut store =
             Self { files: Vec::new(), capacity: 0, writable: true, mode, refusal: None };
-        store.add(file, label, capacity_bytes.min(i64::MAX as u64) / ALIGNMENT * ALIGNMENT);
+        let len = capacity_bytes.min(i64::MAX as u64) / ALIGNMENT * ALIGNMENT;
+        store.add(Descriptor::new(file, mode), None, label, len);
         Ok(store)
     }
 
@@ -88,37 +98,31 @@ impl DiskStore {
         self.files[..self.files.partition_point(|file| file.base <= offset)].last()
     }
 
-    fn add(&mut self, file: File, label: String, len: u64) {
-        if self.mode != IoMode::Buffered
-            && let Err(cause) = make_direct(&file)
-        {
-            self.mode = IoMode::Buffered;
-            self.refusal = Some(Error::io("O_DIRECT refused", cause).to_string());
-        }
-        let direct = self.mode != IoMode::Buffered;
-        if !direct {
-            // Read-ahead would hold pages outside every budget.
-            let _ = fs::fadvise(&file, 0, None, Advice::Random);
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &SourceFile> {
+        self.files.iter().flat_map(|file| &file.source)
+    }
+
+    fn add(
+        &mut self,
+        descriptor: Arc<Descriptor>,
+        source: Option<SourceFile>,
+        label: String,
+        len: u64,
+    ) {
+        if let Route::Buffered(refusal) = &descriptor.route {
+            (self.mode, self.refusal) = (IoMode::Buffered, refusal.clone());
         }
         let base = self.capacity;
         self.capacity += len.next_multiple_of(ALIGNMENT);
-        self.files.push(Arc::new(OpenFile { file, label, base, len, direct, interceptor: None }));
+        self.files.push(Arc::new(OpenFile {
+            descriptor,
+            source,
+            label,
+            base,
+            len,
+            interceptor: None,
+        }));
     }
-}
-
-/// Turns direct I/O on and tries it, since some file systems take the flag and refuse the read.
-fn make_direct(file: &File) -> io::Result<()> {
-    #[repr(align(4096))]
-    struct Page([u8; ALIGNMENT as usize]);
-
-    let flags = fs::fcntl_getfl(file)?;
-    fs::fcntl_setfl(file, flags | OFlags::DIRECT)?;
-    let mut page = Page([0; _]);
-    if let Err(cause) = rustix::io::preadv(file, &mut [IoSliceMut::new(&mut page.0)], 0) {
-        fs::fcntl_setfl(file, flags)?;
-        return Err(cause.into());
-    }
-    Ok(())
 }
 
 impl Store for DiskStore {
@@ -136,6 +140,20 @@ impl Store for DiskStore {
 
     fn is_writable(&self) -> bool {
         self.writable
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.sources().try_for_each(SourceFile::check)
+    }
+}
+
+impl OpenFile {
+    pub(super) fn file(&self) -> &File {
+        &self.descriptor.file
+    }
+
+    pub(super) fn is_direct(&self) -> bool {
+        self.descriptor.route.is_direct()
     }
 }
 

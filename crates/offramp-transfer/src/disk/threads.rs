@@ -35,10 +35,10 @@ fn call(request: &mut Request) -> io::Result<usize> {
     let parts = request.remaining()?.map(|(job, range)| (job.host_bytes(), range));
     Ok(if writes {
         let slices = parts.filter_map(|((source, _), range)| Some(IoSlice::new(&source?[range])));
-        rustix::io::pwritev(&open.file, &slices.collect::<Vec<_>>(), position)?
+        rustix::io::pwritev(open.file(), &slices.collect::<Vec<_>>(), position)?
     } else {
         let slices =
             parts.filter_map(|((_, target), range)| Some(IoSliceMut::new(&mut target?[range])));
-        rustix::io::preadv(&open.file, &mut slices.collect::<Vec<_>>(), position)?
+        rustix::io::preadv(open.file(), &mut slices.collect::<Vec<_>>(), position)?
     })
 }

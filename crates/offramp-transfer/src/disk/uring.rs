@@ -90,7 +90,7 @@ impl Driver<'_> {
             Ok(vectors) => vectors,
             Err(cause) => return self.advance(request, Err(cause)),
         };
-        let (file, count) = (Fd(request.file.file.as_raw_fd()), vectors.len() as u32);
+        let (file, count) = (Fd(request.file.file().as_raw_fd()), vectors.len() as u32);
         let entry = match request.writes {
             true => opcode::Writev::new(file, vectors.as_ptr().cast(), count)
                 .offset(request.position)

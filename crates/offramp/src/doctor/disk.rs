@@ -32,12 +32,13 @@ fn spill(folder: &Path, engine: &DiskEngine, remedy: &str) -> Finding {
     let kind = mounts::holding(&mounts, folder)
         .map_or("an unknown file system", |mount| &mount.file_system);
     let place = format!("the spill folder {} is on {kind}", folder.display());
+    let buffered = format!("which has no direct I/O, so it gets {}", engine.mode());
     let (status, trouble) = match kind {
         "tmpfs" | "ramfs" | "devtmpfs" => {
             (Status::Error, "which is memory, so spilling frees none")
         }
         _ if REMOTE.contains(&kind) => (Status::Warning, "which is across a network"),
-        _ if engine.io_mode() == IoMode::Buffered => (Status::Warning, "which refuses direct I/O"),
+        _ if engine.io_mode() == IoMode::Buffered => (Status::Warning, &*buffered),
         _ => {
             let disk = rustix::fs::statvfs(folder).ok();
             let room = disk.map(|disk| {

@@ -1,62 +1,35 @@
-use std::collections::BTreeSet;
 use std::env;
-use std::iter::zip;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use offramp_kv::FileDigest;
-use offramp_transfer::{Checkpoint, IoMode};
+use offramp_transfer::Checkpoint;
 
-use crate::{Error, ErrorKind, Model};
+use crate::Error;
 
 /// A model's weights, as their files' digests in the order of the files' names.
 #[derive(Debug)]
 pub(super) struct Identity {
     pub(super) name: Vec<u8>,
-    path: PathBuf,
     digests: Vec<FileDigest>,
 }
 
 impl Identity {
-    /// Hashes `model`'s files before `load` opens them, and makes sure afterwards that it met the same ones.
-    pub(super) fn around<T>(
-        model: &Model,
-        load: impl FnOnce() -> Result<T, Error>,
-    ) -> Result<(Self, T), Error> {
-        let (path, notes) = (model.checkpoint.path(), notes_folder());
-        let digests =
-            files_of(path)?.into_iter().map(|file| FileDigest::of(file, notes.as_deref()));
+    /// Hashes the very files that `checkpoint` has open.
+    pub(super) fn of(checkpoint: &Checkpoint) -> Result<Self, Error> {
+        let (mut files, notes) = (Vec::from_iter(checkpoint.files()), notes_folder());
+        files.sort_by_key(|file| file.path());
+        let digests = files.into_iter().map(|file| FileDigest::of_source(file, notes.as_deref()));
         let digests: Vec<_> = digests.collect::<Result<_, _>>()?;
-        let (loaded, files) = (load()?, files_of(path)?);
-        if files.len() != digests.len()
-            || !zip(&digests, files).all(|(digest, file)| digest.is_of(file))
-        {
-            return Err(changed(path));
-        }
-        let name = digests.iter().flat_map(|digest| digest.key().0).collect();
-        Ok((Self { name, path: path.into(), digests }, loaded))
+        Ok(Self { name: digests.iter().flat_map(|digest| digest.key().0).collect(), digests })
     }
 
-    /// Weights that stream follow their files, so they may no longer be those that were hashed.
-    pub(super) fn require_current(&self) -> Result<(), Error> {
-        self.digests
-            .iter()
-            .all(FileDigest::is_current)
-            .then_some(())
-            .ok_or_else(|| changed(&self.path))
+    /// Makes sure that all that was read so far came from the weights that were hashed.
+    pub(super) fn confirm(&self) -> Result<(), Error> {
+        Ok(self.digests.iter().try_for_each(FileDigest::confirm)?)
     }
-}
-
-fn files_of(path: &Path) -> Result<BTreeSet<PathBuf>, Error> {
-    let checkpoint = Checkpoint::open(path, IoMode::default())?;
-    Ok(checkpoint.tensors().values().map(|tensor| tensor.file.clone()).collect())
 }
 
 fn notes_folder() -> Option<PathBuf> {
     let caches = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(caches.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("offramp/digests"))
-}
-
-fn changed(path: &Path) -> Error {
-    let message = format!("{} changed while it was in use: load the model again", path.display());
-    Error::new(ErrorKind::InvalidData, message)
 }

@@ -4,10 +4,10 @@ mod identity;
 
 use identity::Identity;
 use offramp_candle::{Context, Decoder};
-use offramp_kv::{Builder, KvCache, Namespace};
+use offramp_kv::{Builder, KvCache, Namespace, Sequence};
 use offramp_transfer::{HostStore, aligned_window};
 
-use crate::{Error, Model, Runtime};
+use crate::{Error, ErrorKind, Model, Runtime};
 
 const BLOCK_TOKENS: usize = 16;
 
@@ -82,7 +82,7 @@ impl PrefixCache {
         model: &Model,
         builder: impl FnOnce(u64) -> Result<Builder, Error>,
     ) -> Result<Self, Error> {
-        let (identity, decoder) = Identity::around(model, || runtime.load(model))?;
+        let (identity, decoder) = (Identity::of(&model.checkpoint)?, runtime.load(model)?);
         let cache =
             builder((BLOCK_TOKENS * decoder.kv_bytes_per_token()) as u64)?.in_host().build()?;
         // The layout names the type too.
@@ -95,29 +95,68 @@ impl PrefixCache {
     ///
     /// It fails once the checkpoint's files have been written to.
     pub fn prefill(&self, prompt: &[u32], tenant: Option<&[u8]>) -> Result<Prefill, Error> {
-        let decoder = &self.decoder;
+        // One sequence, so that the cache's policy sees one request.
+        let mut sequence = self.open(prompt, tenant);
+        let mut context = self.restore_from(&mut sequence, prompt)?;
+        let restored_tokens = context.tokens();
+        let logits = self.decoder.forward(&prompt[restored_tokens..], &mut context)?;
+        self.store_in(&mut sequence, &context)?;
+        Ok(Prefill { context, logits, restored_tokens })
+    }
+
+    /// The longest cached prefix of `prompt`, for the [decoder](Self::decoder) to go on from. It
+    /// never has the last token, which has to be run for its logits.
+    pub fn restore(&self, prompt: &[u32], tenant: Option<&[u8]>) -> Result<Context, Error> {
+        self.restore_from(&mut self.open(prompt, tenant), prompt)
+    }
+
+    /// Caches the whole blocks of `tokens`, such as a prompt and the reply that was generated for it.
+    ///
+    /// They must be exactly those that this cache's [decoder](Self::decoder) has run in `context`,
+    /// or it is refused. It also fails once the checkpoint's files have been written to.
+    pub fn store(
+        &self,
+        tokens: &[u32],
+        context: &Context,
+        tenant: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        if !self.decoder.has_run(context, tokens) {
+            let (given, run) = (tokens.len(), context.tokens());
+            let message = format!(
+                "these {given} tokens are not what this cache's decoder has run in the context, which has {run}"
+            );
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
+        }
+        self.store_in(&mut self.open(tokens, tenant), context)
+    }
+
+    fn open(&self, tokens: &[u32], tenant: Option<&[u8]>) -> Sequence {
         let salted = tenant.map(|salt| self.namespace.for_tenant(salt));
-        let mut sequence = self.cache.open(salted.as_ref().unwrap_or(&self.namespace).keys(prompt));
-        let (mut context, token_bytes) = (Context::default(), decoder.kv_bytes_per_token());
+        self.cache.open(salted.as_ref().unwrap_or(&self.namespace).keys(tokens))
+    }
+
+    fn restore_from(&self, sequence: &mut Sequence, prompt: &[u32]) -> Result<Context, Error> {
+        let mut context = Context::default();
         sequence.restore(|batch| {
             for block in batch.blocks() {
-                // The last token is always run, for its logits.
-                let tokens = BLOCK_TOKENS.min(prompt.len() - 1 - context.tokens());
-                decoder.import_kv(&mut context, &batch.bytes(block)[..tokens * token_bytes])?;
+                let tokens = &prompt
+                    [block * BLOCK_TOKENS..(prompt.len() - 1).min((block + 1) * BLOCK_TOKENS)];
+                self.decoder.import_tokens(&mut context, tokens, batch.bytes(block))?;
             }
             Ok(())
         })?;
-        let restored_tokens = context.tokens();
-        let logits = decoder.forward(&prompt[restored_tokens..], &mut context)?;
-        self.identity.require_current()?;
-        sequence.insert(|batch| {
+        Ok(context)
+    }
+
+    fn store_in(&self, sequence: &mut Sequence, context: &Context) -> Result<(), Error> {
+        self.identity.confirm()?;
+        Ok(sequence.insert(|batch| {
             for block in batch.blocks() {
                 let tokens = block * BLOCK_TOKENS..(block + 1) * BLOCK_TOKENS;
-                decoder.export_kv(&context, tokens, batch.bytes_mut(block))?;
+                self.decoder.export_kv(context, tokens, batch.bytes_mut(block))?;
             }
             Ok(())
-        })?;
-        Ok(Prefill { context, logits, restored_tokens })
+        })?)
     }
 
     /// The decoder, to go on from a [`Prefill`] with.
