@@ -26,7 +26,7 @@ pub(crate) enum Storm {
     EarlyEnds,
     /// Every write to the spill file finds no space.
     FullDisk,
-    /// The kernel cuts short or refuses every write past some offset, in any file.
+    /// Every write past some offset is refused, in any file.
     SizeLimit,
     /// The KV pool does not answer, and comes back empty.
     LostPool,
@@ -131,6 +131,11 @@ impl<E: Engine> Engine for Fillable<E> {
                 job.finish(Err(Error::new(ErrorKind::NoSpace, "the disk is full")));
             }
         }
+        // The engine refuses these by itself. Only a write that races with a new limit gets the signal.
+        let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        let writes = jobs.iter().map(Job::target).filter(|it| it.store::<DiskStore>().is_some());
+        let oversized = writes.filter(|it| it.offset() + it.len_bytes() > limit);
+        Event::OversizedWrites.add(oversized.count() as u64);
         self.0.submit(jobs);
     }
 }

@@ -14,6 +14,9 @@ pub(super) trait Element: Pod {
 
     fn bits(self) -> u32;
 
+    /// A quick test that this is the rounding of `master`. It may deny that wrongly, as for a tie.
+    fn surely_rounds(self, master: f32) -> bool;
+
     /// A parameter's weight: `master` if this is its rounding, or else what has been written here since.
     #[inline(always)]
     fn refined_by(self, master: f32) -> f32 {
@@ -45,6 +48,11 @@ impl Element for f32 {
     fn narrow(value: f32) -> Self {
         value
     }
+
+    #[inline(always)]
+    fn surely_rounds(self, master: f32) -> bool {
+        self.to_bits() == master.to_bits()
+    }
 }
 
 impl Element for bf16 {
@@ -62,6 +70,11 @@ impl Element for bf16 {
     fn narrow(value: f32) -> Self {
         let rounded = round_off(value.to_bits(), 16);
         Self::from_bits(if value.is_nan() { Self::NAN.to_bits().into() } else { rounded } as u16)
+    }
+
+    #[inline(always)]
+    fn surely_rounds(self, master: f32) -> bool {
+        is_near(self.widen().to_bits(), master.to_bits(), 16) & !master.is_nan()
     }
 }
 
@@ -92,6 +105,22 @@ impl Element for f16 {
         let signed = number | (value.to_bits() & SIGN) >> 16;
         Self::from_bits(if value.is_nan() { Self::NAN.to_bits().into() } else { signed } as u16)
     }
+
+    #[inline(always)]
+    fn surely_rounds(self, master: f32) -> bool {
+        let shifted = (i32::from(self.to_bits() as i16) << F16_DROPPED) as u32;
+        let exponent = shifted & F16_INFINITY << F16_DROPPED;
+        let is_normal = (exponent != 0) & (exponent != F16_INFINITY << F16_DROPPED);
+        let wide = (shifted & (SIGN | 0x7fff << F16_DROPPED)).wrapping_add(F16_REBIAS);
+        is_normal & is_near(wide, master.to_bits(), F16_DROPPED)
+    }
+}
+
+/// Whether two numbers' bits differ by less than half of the lowest bit that is not `dropped`.
+#[inline(always)]
+fn is_near(one: u32, other: u32, dropped: u32) -> bool {
+    let under_half = (1 << (dropped - 1)) - 1;
+    other.wrapping_sub(one).wrapping_add(under_half) <= 2 * under_half
 }
 
 /// Drops the lowest bits, rounding to the nearest and a tie to even.
@@ -107,6 +136,27 @@ mod tests {
 
     fn same(ours: f32, theirs: f32) -> bool {
         ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan()
+    }
+
+    #[test]
+    fn the_quick_test_accepts_no_other_value_and_most_roundings() {
+        fn check<E: Element>(of_bits: fn(u16) -> E) {
+            let (rng, mut accepted) = (&mut fastrand::Rng::with_seed(0), 0);
+            for value in (0..=u16::MAX).map(of_bits) {
+                let steps =
+                    [0, 1, 0xfff, 0x1000, 0x1001, 0x7fff, 0x8000, 0x8001, rng.i32(0..1 << 24)];
+                for step in steps.into_iter().flat_map(|step| [step, -step]) {
+                    let master = f32::from_bits(value.widen().to_bits().wrapping_add_signed(step));
+                    assert!(
+                        !value.surely_rounds(master) || E::narrow(master).bits() == value.bits()
+                    );
+                }
+                accepted += u32::from(value.surely_rounds(value.widen()));
+            }
+            assert!(accepted > 60_000);
+        }
+        check(bf16::from_bits);
+        check(f16::from_bits);
     }
 
     #[test]

@@ -65,7 +65,13 @@ impl<G: Element, P: Element> Arrays<'_, G, P> {
         let mut weight: [f32; N] =
             if P::IS_NARROW { load(self.master, at) } else { load(self.values, at) };
         if P::IS_NARROW {
-            take_writes(&self.values[at..][..N], &mut weight);
+            let (values, mut is_unwritten) = (&self.values[at..][..N], true);
+            for lane in 0..N {
+                is_unwritten &= values[lane].surely_rounds(weight[lane]);
+            }
+            if !is_unwritten {
+                take_writes(values, &mut weight);
+            }
         }
         let mut first = if U::MOMENTS > 0 { load(self.first, at) } else { [0.0; N] };
         let mut second = if U::MOMENTS > 1 { load(self.second, at) } else { [0.0; N] };

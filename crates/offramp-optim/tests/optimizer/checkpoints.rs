@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,6 @@ use std::{env, fs};
 use offramp_optim::{AdamW, DType, ErrorKind, Optimizer, Parameter, Rule, Sgd, bf16};
 use offramp_sched::Runtime;
 use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
-use rustix::process::{Resource, Rlimit, setrlimit};
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -23,6 +22,14 @@ fn scratch() -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir_in(FOLDER).unwrap();
     let path = folder.path().join("checkpoint.safetensors");
     (folder, path)
+}
+
+/// A small budget, with `intercept` called before each read or write of its spill file.
+fn intercepted(intercept: impl Fn(u64) -> io::Result<u64> + Send + Sync + 'static) -> Runtime {
+    let spill =
+        DiskStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap().intercepting(intercept);
+    let engine = DiskEngine::new(&spill).unwrap();
+    Runtime::builder(HostStore::new(64 * KIB).unwrap()).tier(spill, engine).build()
 }
 
 type Groups = Vec<(Rule, Vec<Parameter>)>;
@@ -154,24 +161,30 @@ fn two_saves_to_one_path_do_not_mix() {
     optimizer.save(&path, &arrays).unwrap();
 }
 
-/// The child's files are limited in size. Passing the limit kills it outright or, if it ignores
-/// that signal, fails the write as a full disk does.
+/// The child meets a limit on its files' size, or dies at the first transfer in the middle of a save.
 #[test]
 fn a_save_that_is_killed_or_finds_no_room_leaves_the_previous_checkpoint() {
     const NAME: &str = "a_save_that_is_killed_or_finds_no_room";
-    let mut model = Model::new(Optimizer::builder(&resident()), 0);
-    if let Some(path) = env::var_os("OFFRAMP_TEST_SAVE_TO") {
+    if let Some(path) = env::var_os("OFFRAMP_TEST_SAVE_TO").map(PathBuf::from) {
+        let partial = path.with_added_extension("partial");
+        let die = move |bytes| match partial.metadata().is_ok_and(|file| file.len() > 0) {
+            true => std::process::abort(),
+            false => Ok(bytes),
+        };
+        let runtime = if env::var_os("DIES").is_some() { intercepted(die) } else { resident() };
+        let mut model = Model::new(Optimizer::builder(&runtime), 0);
         model.step(0);
         assert_eq!(model.optimizer.save(path, &model.arrays).unwrap_err().kind(), ErrorKind::Io);
         model.step(1);
         return;
     }
+    let model = Model::new(Optimizer::builder(&resident()), 0);
     let (folder, path) = scratch();
     model.optimizer.save(&path, &model.arrays).unwrap();
     let previous = fs::read(&path).unwrap();
-    for (prelude, is_killed) in [("trap '' XFSZ", false), ("ulimit -c 0", true)] {
+    for (prelude, is_killed) in [("ulimit -f 500", false), ("ulimit -c 0; export DIES=1", true)] {
         let mut child = Command::new("sh");
-        child.arg("-c").arg(format!("{prelude}; ulimit -f 500; exec \"$0\" {NAME}"));
+        child.arg("-c").arg(format!("{prelude}; exec \"$0\" {NAME}"));
         let child = child.arg(env::current_exe().unwrap()).env("OFFRAMP_TEST_SAVE_TO", &path);
         let status = child.output().unwrap().status;
         assert_eq!((status.signal().is_some(), status.success()), (is_killed, !is_killed));
@@ -188,15 +201,12 @@ fn a_file_that_changes_between_its_two_readings_is_not_taken_for_restored() {
     let is_armed = Arc::new(AtomicBool::new(false));
     let (trigger, from, to) = (is_armed.clone(), other.clone(), path.clone());
     // State is spilled only in the second reading.
-    let spill =
-        DiskStore::spill(FOLDER, 1 << 30, IoMode::default()).unwrap().intercepting(move |bytes| {
-            if trigger.swap(false, SeqCst) {
-                File::options().write(true).open(&to)?.write_all(&fs::read(&from)?)?;
-            }
-            Ok(bytes)
-        });
-    let engine = DiskEngine::new(&spill).unwrap();
-    let runtime = Runtime::builder(HostStore::new(64 * KIB).unwrap()).tier(spill, engine).build();
+    let runtime = intercepted(move |bytes| {
+        if trigger.swap(false, SeqCst) {
+            File::options().write(true).open(&to)?.write_all(&fs::read(&from)?)?;
+        }
+        Ok(bytes)
+    });
     let mut model = Model::new(Optimizer::builder(&runtime), 0);
     let mut saved = Model::new(Optimizer::builder(&resident()), 0);
     for file in [&path, &other] {
@@ -209,20 +219,4 @@ fn a_file_that_changes_between_its_two_readings_is_not_taken_for_restored() {
     assert_eq!(model.try_step(0).unwrap_err().kind(), ErrorKind::NeedsRestore);
     model.optimizer.restore(&path, &mut model.arrays).unwrap();
     assert!(model.bits() == saved.bits());
-}
-
-/// Runs itself as the child, since the limit is the whole process's.
-#[test]
-fn a_save_past_the_file_size_limit_fails_and_leaves_nothing() {
-    const IS_CHILD: &str = "OFFRAMP_TEST_FILE_SIZE_LIMIT";
-    if env::var_os(IS_CHILD).is_none() {
-        let mut child = Command::new(env::current_exe().unwrap());
-        let output =
-            child.arg("a_save_past_the_file_size_limit").env(IS_CHILD, "1").output().unwrap();
-        return assert!(output.status.success(), "{output:?}");
-    }
-    setrlimit(Resource::Fsize, Rlimit { current: Some(100), maximum: Some(100) }).unwrap();
-    let ((folder, path), (optimizer, arrays)) = (scratch(), small());
-    assert!(optimizer.save(path, &arrays).unwrap_err().to_string().contains("ulimit -f"));
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
