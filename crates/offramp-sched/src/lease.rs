@@ -2,11 +2,11 @@ use std::marker::PhantomData;
 use std::mem;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::{Arc, MutexGuard, OnceLock};
+use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
 
-use offramp_transfer::{ALIGNMENT, Extent};
+use offramp_transfer::Extent;
 
 use crate::memory::{Held, Loan};
 use crate::state::{Caller, Loans};
@@ -30,8 +30,6 @@ pub struct Lease<'a> {
     /// The number of the pass that it is a step of.
     pass: Option<u64>,
     was_panicking: bool,
-    /// Stands in for tensors that are read before they are zeroed, since a reader cannot write.
-    zeros: OnceLock<Vec<u8>>,
     stays_on_thread: PhantomData<MutexGuard<'a, ()>>,
 }
 
@@ -55,8 +53,8 @@ impl<'a> Lease<'a> {
         pass: Option<u64>,
     ) -> Result<Self, Error> {
         let was_panicking = thread::panicking();
-        let (zeros, stays_on_thread) = (OnceLock::new(), PhantomData);
-        let lease = Self { runtime, loans, thread, pass, was_panicking, zeros, stays_on_thread };
+        let lease =
+            Self { runtime, loans, thread, pass, was_panicking, stays_on_thread: PhantomData };
         if let Some((_, stream)) = &runtime.stream {
             let ordered = lease.loans.iter().try_for_each(|loan| {
                 let Held::Device { after, stale, .. } = &loan.held else { return Ok(()) };
@@ -76,7 +74,7 @@ impl<'a> Lease<'a> {
     pub fn device_range(&self, position: usize) -> Range<u64> {
         match &self.loans[position].held {
             Held::Device { addresses, .. } => addresses.clone(),
-            Held::Host { .. } => panic!("this lease is in host memory: use `bytes`"),
+            _ => panic!("this lease is in host memory: use `bytes`"),
         }
     }
 
@@ -86,18 +84,7 @@ impl<'a> Lease<'a> {
     ///
     /// If the request was shorter than that, or the lease is on a device.
     pub fn bytes(&self, position: usize) -> &[u8] {
-        let Held::Host { bytes, is_stale: true, .. } = &self.loans[position].held else {
-            return shared_bytes(&self.loans[position]);
-        };
-        const PAGE: usize = ALIGNMENT as usize;
-        let zeros = self.zeros.get_or_init(|| {
-            let ends = self.loans.iter().map(|loan| match &loan.held {
-                Held::Host { bytes, is_stale: true, .. } => bytes.end,
-                _ => 0,
-            });
-            vec![0; ends.max().unwrap_or(0) + PAGE]
-        });
-        &zeros[zeros.as_ptr().addr().wrapping_neg() % PAGE..][bytes.clone()]
+        shared_bytes(&self.loans[position])
     }
 
     /// The same, for writing.
@@ -118,14 +105,15 @@ impl<'a> Lease<'a> {
     ///
     /// As `bytes_mut` does, or if `contents` is not of the tensor's length.
     pub fn write(&mut self, position: usize, contents: &[u8]) {
-        if let Held::Host { extent, bytes, is_stale: is_stale @ true } =
-            &mut self.loans[position].held
+        let loan = &mut self.loans[position];
+        if let Held::Stale { extent, bytes, .. } = &mut loan.held
+            && let Some(mut extent) = extent.get_mut().take_if(|_| contents.len() == bytes.len())
         {
-            let whole = whole_extent(extent);
-            whole[bytes.clone()].copy_from_slice(contents);
+            let whole = whole_extent(&mut extent);
             whole[..bytes.start].fill(0);
+            whole[bytes.clone()].copy_from_slice(contents);
             whole[bytes.end..].fill(0);
-            *is_stale = false;
+            loan.held = Held::Host { extent, bytes: bytes.clone() };
         } else {
             self.bytes_mut(position).copy_from_slice(contents);
         }
@@ -138,7 +126,13 @@ impl<'a> Lease<'a> {
 }
 
 fn shared_bytes(loan: &Loan) -> &[u8] {
-    let Held::Host { extent, bytes, .. } = &loan.held else { panic!("{ON_A_DEVICE}") };
+    let (extent, bytes) = match &loan.held {
+        Held::Host { extent, bytes } => (extent, bytes),
+        Held::Stale { extent, zeroed, bytes } => {
+            (zeroed.get_or_init(|| zero(extent.lock().take())), bytes)
+        }
+        Held::Device { .. } => panic!("{ON_A_DEVICE}"),
+    };
     &extent.bytes().expect(ON_A_DEVICE)[bytes.clone()]
 }
 
@@ -147,18 +141,23 @@ fn bytes_of(loan: &mut Loan) -> Bytes<'_> {
         return Bytes::Shared(shared_bytes(loan));
     }
     zero_if_stale(loan);
-    let Held::Host { extent, bytes, .. } = &mut loan.held else { panic!("{ON_A_DEVICE}") };
+    let Held::Host { extent, bytes } = &mut loan.held else { panic!("{ON_A_DEVICE}") };
     Bytes::Exclusive(&mut whole_extent(extent)[bytes.clone()])
 }
 
-/// The padding is zeroed too, since it travels to the outer tiers.
 #[inline]
 fn zero_if_stale(loan: &mut Loan) {
-    if let Held::Host { extent, is_stale, .. } = &mut loan.held
-        && mem::take(is_stale)
-    {
-        whole_extent(extent).fill(0);
+    if let Held::Stale { extent, zeroed, bytes } = &mut loan.held {
+        let extent = zeroed.take().unwrap_or_else(|| zero(extent.get_mut().take()));
+        loan.held = Held::Host { extent, bytes: bytes.clone() };
     }
+}
+
+/// The padding is zeroed too, since it travels to the outer tiers.
+fn zero(extent: Option<Arc<Extent>>) -> Arc<Extent> {
+    let mut extent = extent.expect("a stale extent is zeroed once");
+    whole_extent(&mut extent).fill(0);
+    extent
 }
 
 fn whole_extent(extent: &mut Arc<Extent>) -> &mut [u8] {

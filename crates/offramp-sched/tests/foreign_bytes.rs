@@ -26,7 +26,7 @@ fn an_overwrite_starts_with_zeros_however_it_is_used() {
     let ways: [fn(Lease); 5] = [
         |lease| drop(lease),
         |lease| assert!(lease.bytes(0) == [0; LEN]),
-        |lease| assert!(lease.bytes(0).as_ptr().addr().is_multiple_of(ALIGNMENT as usize)),
+        |mut lease| assert_eq!(lease.bytes(0).as_ptr(), lease.bytes_mut(0).as_ptr()),
         |mut lease| assert!(lease.bytes_mut(0) == [0; LEN]),
         |mut lease| {
             assert!(matches!(lease.iter_mut().next(), Some(Bytes::Exclusive(it)) if it == [0; LEN]))

@@ -135,6 +135,21 @@ fn a_write_while_a_read_is_under_way_fails_that_read() {
 }
 
 #[test]
+fn a_write_through_a_mapping_on_tmpfs_is_found() {
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    fs::write(&file, contents(1)).unwrap();
+    let read = reader(Checkpoint::open(&file, IoMode::default()).unwrap());
+    chmod(file.path(), 0o644);
+    assert!(read().unwrap() == contents(1));
+    // SAFETY: nothing else changes the file while it is mapped.
+    let mut mapping = unsafe { MmapMut::map_mut(&writer(file.path())) }.unwrap();
+    // Reading the page first maps it writable, so the kernel never sees the write.
+    mapping[5000] = std::hint::black_box(mapping[5000]) + 1;
+    drop(mapping);
+    assert_changed(read(), file.path(), "a silent write");
+}
+
+#[test]
 fn a_new_change_time_alone_ends_nothing() {
     for (how, act) in HARMLESS {
         let (_folder, path) = weights();

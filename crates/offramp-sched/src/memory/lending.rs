@@ -2,9 +2,10 @@
 
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use offramp_transfer::{Extent, Fence, Space};
+use parking_lot::Mutex;
 
 use super::{Fences, Memory, Outcome, Progress, Queue};
 use crate::Use;
@@ -19,8 +20,10 @@ pub(crate) struct Loan {
 #[derive(Debug)]
 pub(crate) enum Held {
     /// A writer's is the only reference to its extent.
-    /// While it `is_stale`, the extent holds what its range held before, which nobody may see.
-    Host { extent: Arc<Extent>, bytes: Range<usize>, is_stale: bool },
+    Host { extent: Arc<Extent>, bytes: Range<usize> },
+    /// An overwrite's extent while it has what its range held before, which nobody may see. A reader
+    /// moves it to `zeroed`, and a writer or the lease's end turns this into `Host`.
+    Stale { extent: Mutex<Option<Arc<Extent>>>, zeroed: OnceLock<Arc<Extent>>, bytes: Range<usize> },
     /// Work on these addresses has to be queued behind `after`, and behind the zeroing of `stale`.
     Device { addresses: Range<u64>, after: Fences, stale: Option<Box<(Space, Range<u64>)>> },
 }
@@ -89,9 +92,12 @@ impl Memory {
         let is_own = mem::replace(&mut replica.was_lent, true);
         let is_stale = !(used.access.reads() || used.keeps_own_bytes && is_own);
         let held = match self.device_address.filter(|_| tier == 0) {
+            None if is_stale => {
+                Held::Stale { extent: replica.extent.take().into(), zeroed: OnceLock::new(), bytes }
+            }
             None => {
                 let extent = if writes { replica.extent.take() } else { replica.extent.clone() };
-                Held::Host { extent: extent.expect("`can_lend` saw the extent"), bytes, is_stale }
+                Held::Host { extent: extent.expect("`can_lend` saw the extent"), bytes }
             }
             Some(base) => {
                 let start = base + replica.offset;

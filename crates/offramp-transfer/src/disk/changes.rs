@@ -11,6 +11,7 @@ use std::{io, thread};
 
 use rustix::fs::inotify::ReadFlags;
 
+use super::direct::is_on_tmpfs;
 use super::notices::Notices;
 
 /// The longest step of the kernel's clock for files.
@@ -20,9 +21,8 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 /// How many ticks a notice may come after the change that it is about.
 const NOTICE_TICKS: usize = 20;
 
-const METADATA: ReadFlags = ReadFlags::ATTRIB.union(ReadFlags::MOVE_SELF);
-const MAYBE_WRITTEN: ReadFlags =
-    ReadFlags::CLOSE_WRITE.union(ReadFlags::QUEUE_OVERFLOW).union(ReadFlags::IGNORED);
+const WRITTEN_OR_UNKNOWN: ReadFlags =
+    ReadFlags::MODIFY.union(ReadFlags::QUEUE_OVERFLOW).union(ReadFlags::IGNORED);
 
 /// What is known of one file since it was opened.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub(super) struct Changes {
 impl Changes {
     pub(super) fn new(file: &File) -> io::Result<Self> {
         // The notices come first, so that nothing falls between the two.
-        let notices = Notices::of(file);
+        let notices = Notices::of(file, is_on_tmpfs(file));
         Ok(Self { notices, known: file.metadata()?, is_suspect: false, found: None })
     }
 
@@ -61,8 +61,13 @@ impl Changes {
         if now.len() < self.known.len() {
             return Some("truncated");
         }
-        if contents(&now) != contents(&self.known) || self.seen().contains(ReadFlags::MODIFY) {
+        let seen = self.seen();
+        if contents(&now) != contents(&self.known) || seen.contains(ReadFlags::MODIFY) {
             return Some("written to");
+        }
+        // Opens are reported only for tmpfs, where a write through a mapping may move no time at all.
+        if seen.contains(ReadFlags::OPEN | ReadFlags::CLOSE_WRITE) {
+            return Some("opened for writing");
         }
         if changed(&now) != changed(&self.known) {
             self.is_suspect |= access(&now) == access(&self.known);
@@ -76,8 +81,13 @@ impl Changes {
     fn is_cleared(&self) -> bool {
         for _ in 0..NOTICE_TICKS {
             let seen = self.seen();
-            if seen.intersects(METADATA | MAYBE_WRITTEN | ReadFlags::MODIFY) {
-                return !seen.intersects(MAYBE_WRITTEN | ReadFlags::MODIFY);
+            // A rename alone cannot have set a time back.
+            let is_hidden = seen.contains(ReadFlags::ATTRIB | ReadFlags::CLOSE_WRITE);
+            if is_hidden || seen.intersects(WRITTEN_OR_UNKNOWN) {
+                return false;
+            }
+            if seen.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) {
+                return true;
             }
             thread::sleep(TICK);
         }

@@ -42,6 +42,10 @@ impl Route {
     }
 }
 
+pub(super) fn is_on_tmpfs(file: &File) -> bool {
+    fs::fstatfs(file).is_ok_and(|file_system| file_system.f_type as u32 == TMPFS)
+}
+
 /// Why `file` would go through a cache even if it took the flag.
 fn why_cached(file: &File) -> Option<&'static str> {
     let status = fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();

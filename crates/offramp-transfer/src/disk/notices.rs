@@ -25,7 +25,7 @@ pub(super) struct Notices((i32, u64));
 
 impl Notices {
     /// `None` if the kernel has no watch to give.
-    pub(super) fn of(file: &File) -> Option<Self> {
+    pub(super) fn of(file: &File, with_opens: bool) -> Option<Self> {
         static LAST: AtomicU64 = AtomicU64::new(0);
 
         let mut inbox = INBOX.lock();
@@ -35,7 +35,8 @@ impl Notices {
         // What happened until now is not news to this listener.
         inbox.collect();
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
-        let wanted = writes | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
+        let mut wanted = writes | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
+        wanted.set(WatchFlags::OPEN, with_opens);
         let watch = inotify::add_watch(inbox.instance.as_ref()?, path_of(file), wanted).ok()?;
         let key = (watch, LAST.fetch_add(1, Relaxed));
         inbox.seen.insert(key, ReadFlags::empty());
