@@ -1,114 +1,59 @@
-//! Chat templates, rendered as transformers renders them.
+//! Where a folder keeps its chat template.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{bad, read};
+use super::settings::{self, Settings};
+use super::{bad, is_present, jinja, read, unsupported};
 use crate::Error;
 
-/// A template is a program from a download, so its running time is bounded.
-const MAX_INSTRUCTIONS: u64 = 1_000_000;
+const FILE: &str = "chat_template.jinja";
+const FOLDER: &str = "additional_chat_templates";
 
-pub(super) fn render(folder: &Path, message: &str) -> Result<String, Error> {
-    let (settings_path, own_file) =
-        (folder.join("tokenizer_config.json"), folder.join("chat_template.jinja"));
-    let settings: Value = match own_file.exists() && !settings_path.exists() {
-        true => Value::Null,
-        false => serde_json::from_str(&read(&settings_path)?)
-            .map_err(|cause| bad(&settings_path, cause))?,
-    };
-    let (template, path) = match own_file.exists() {
-        true => (read(&own_file)?, own_file),
-        false => {
-            let listed = settings["chat_template"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(|entry| entry["name"] == "default");
-            let template =
-                listed.map_or(&settings["chat_template"], |entry| &entry["template"]).as_str();
-            (
-                template
-                    .ok_or_else(|| bad(&settings_path, "the model has no chat template"))?
-                    .to_owned(),
-                settings_path,
-            )
-        }
-    };
-    let token = |name: &str| {
-        settings[name].as_str().or(settings[name]["content"].as_str()).unwrap_or_default()
-    };
-    let context = json!({
-        "messages": [{"role": "user", "content": message}],
-        "add_generation_prompt": true,
-        "bos_token": token("bos_token"),
-        "eos_token": token("eos_token"),
-    });
-    // Jinja reads every line ending as a line feed.
-    run(&template.replace("\r\n", "\n"), context)
-        .map_err(|cause| bad(&path, format_args!("the chat template failed: {cause}")))
+pub(super) fn render(
+    folder: &Path,
+    settings: &Settings,
+    turns: &[(&str, &str)],
+) -> Result<String, Error> {
+    if settings.is_set("sanitize_control_tokens") {
+        return Err(unsupported(&folder.join(settings::FILE), "\"sanitize_control_tokens\""));
+    }
+    let (template, path) = find(folder, settings)?;
+    jinja::render(&template, turns, settings.named_tokens()).map_err(|cause| {
+        Error::new(cause.kind(), format_args!("the chat template failed: {cause}")).in_file(&path)
+    })
 }
 
-fn run(template: &str, context: Value) -> Result<String, minijinja::Error> {
-    let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.set_fuel(Some(MAX_INSTRUCTIONS));
-    environment.add_function("raise_exception", |reason: String| {
-        Err::<String, _>(minijinja::Error::new(ErrorKind::InvalidOperation, reason))
-    });
-    environment.render_str(template, Serde(context))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rendered(files: &[(&str, &str)]) -> Result<String, Error> {
-        let folder = tempfile::tempdir().unwrap();
-        files
-            .iter()
-            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
-        render(folder.path(), " {{ 1 + 1 }} <b>")
+/// The template named `default`. Any template in a file of its own hides all those in the settings.
+fn find(folder: &Path, settings: &Settings) -> Result<(String, PathBuf), Error> {
+    const NO_DEFAULT: &str = "none of the model's chat templates is named \"default\"";
+    let others = folder.join(FOLDER);
+    if let Some(path) =
+        [others.join("default.jinja"), folder.join(FILE)].iter().find(|it| is_present(it))
+    {
+        return Ok((read(path)?, path.clone()));
     }
-
-    #[test]
-    fn the_message_stays_text_wherever_the_template_is_kept() {
-        let template = "{{ bos_token }}\n  {% for turn in messages %}\n{{ turn.content.strip() }}\n  {% endfor %}\n";
-        let inline = json!({"bos_token": "<s>", "chat_template": template}).to_string();
-        let listed = json!({"bos_token": {"content": "<s>"}, "chat_template": [{"name": "default", "template": template}]}).to_string();
-        let saved_on_windows = format!("\u{feff}{}", template.replace('\n', "\r\n"));
-        for files in [
-            &[("tokenizer_config.json", inline.as_str())][..],
-            &[("tokenizer_config.json", &listed)],
-            &[
-                ("tokenizer_config.json", r#"{"bos_token": "<s>"}"#),
-                ("chat_template.jinja", &saved_on_windows),
-            ],
-        ] {
-            assert_eq!(rendered(files).unwrap(), "<s>\n{{ 1 + 1 }} <b>\n");
-        }
+    let mut entries = others.read_dir().into_iter().flatten().flatten();
+    if entries.any(|entry| entry.path().extension().is_some_and(|it| it == "jinja")) {
+        return Err(bad(&others, NO_DEFAULT));
     }
-
-    #[test]
-    fn a_missing_refusing_or_endless_template_is_an_error() {
-        let endless =
-            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
-        for (file, text, cause) in [
-            ("tokenizer_config.json", "{}", "no chat template"),
-            (
-                "chat_template.jinja",
-                "{{ raise_exception('needs a system turn') }}",
-                "needs a system turn",
-            ),
-            ("chat_template.jinja", endless, "fuel"),
-        ] {
-            let message = rendered(&[(file, text)]).unwrap_err().to_string();
-            assert!(message.contains(file) && message.contains(cause), "{message}");
+    let (path, of_processors) = (folder.join(settings::FILE), folder.join("chat_template.json"));
+    let template = match settings.get("chat_template") {
+        Value::Null if is_present(&of_processors) => {
+            let cause =
+                format_args!("a tokenizer does not read this file: save its template as {FILE}");
+            return Err(bad(&of_processors, cause));
         }
+        Value::Null => return Err(bad(&path, "the model has no chat template")),
+        Value::Array(all) => {
+            all.iter().rfind(|it| it["name"] == "default").map(|it| &it["template"])
+        }
+        Value::Object(all) => all.get("default"),
+        one => Some(one),
+    };
+    match template.ok_or_else(|| bad(&path, NO_DEFAULT))? {
+        Value::String(template) => Ok((template.clone(), path)),
+        _ => Err(bad(&path, "\"chat_template\" is not text")),
     }
 }

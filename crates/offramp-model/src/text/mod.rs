@@ -1,11 +1,18 @@
-//! From a prompt to token ids, and back to text.
+//! From a prompt to token ids, and back to text, as transformers does it for the same folder.
 
 mod chat;
+mod class;
+mod decoder;
+mod jinja;
+mod settings;
+mod stream;
 mod tokenizer;
 
 use std::path::Path;
 
-pub use tokenizer::{TextStream, Tokenizer};
+use serde::de::DeserializeOwned;
+pub use stream::TextStream;
+pub use tokenizer::Tokenizer;
 
 use crate::Error;
 use crate::files::bad;
@@ -14,4 +21,25 @@ const MAX_FILE_BYTES: u64 = 128 << 20;
 
 fn read(path: &Path) -> Result<String, Error> {
     crate::files::read(path, MAX_FILE_BYTES)
+}
+
+/// A JSON file that a folder need not have. A link to nothing is an error.
+fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Error> {
+    if !is_present(path) {
+        return Ok(T::default());
+    }
+    serde_json::from_str(&read(path)?).map_err(|cause| bad(path, cause))
+}
+
+fn is_present(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn unsupported(path: &Path, what: impl std::fmt::Display) -> Error {
+    Error::unsupported(format_args!("{what} is not supported")).in_file(path)
+}
+
+/// An error of the tokenizers library, which quotes the file's text as it is.
+fn escaped(path: &Path, cause: impl std::fmt::Display) -> Error {
+    bad(path, format_args!("{:?}", cause.to_string()))
 }

@@ -1,70 +1,159 @@
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
 
-use super::{bad, chat, read};
-use crate::Error;
+use serde_json::{Map, Value};
+use tokenizers::ModelWrapper;
 
-const FILE: &str = "tokenizer.json";
+use super::class::{Class, FILL};
+use super::decoder::Decoder;
+use super::settings::{self, Settings};
+use super::{TextStream, bad, chat, escaped, is_present, read, unsupported};
+use crate::{Error, ErrorKind};
+
+pub(super) const FILE: &str = "tokenizer.json";
 
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
+    class: Class,
+    decoder: Decoder,
+    settings: Settings,
     folder: PathBuf,
 }
 
 impl Tokenizer {
-    /// Reads `tokenizer.json`, of up to 128 MiB, in `folder`.
+    /// Reads `tokenizer.json` in `folder`, and the files beside it that change its meaning. Each
+    /// may have up to 128 MiB.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let (folder, path) = (folder.as_ref().to_owned(), folder.as_ref().join(FILE));
-        let mut inner: tokenizers::Tokenizer =
-            read(&path)?.parse().map_err(|cause| bad(&path, cause))?;
+        let others = ["tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model"];
+        let other = others.iter().map(|name| folder.join(name)).find(|other| is_present(other));
+        if let (false, Some(other)) = (is_present(&path), other) {
+            let cause =
+                format_args!("only {FILE} is read: write one with transformers' `save_pretrained`");
+            return Err(Error::unsupported(cause).in_file(&other));
+        }
+        let text = read(&path)?;
+        let mut file: Map<String, Value> =
+            serde_json::from_str(&text).map_err(|it| bad(&path, it))?;
+        let mut settings = Settings::read(&folder)?;
+        let class = Class::of(&folder, &settings, text.contains("\"ByteLevel\""))?;
+        settings.gather(class, &file)?;
+        class.rebuild(&mut file, &settings);
         // Settings left over from training would cut or pad the prompt.
-        inner.with_padding(None).with_truncation(None).map_err(|cause| bad(&path, cause))?;
-        Ok(Self { inner, folder })
+        file.retain(|name, _| name != "padding" && name != "truncation");
+        let file = Value::Object(file);
+        check(&file).map_err(|cause| cause.in_file(&path))?;
+        let decoder = Decoder::new(&file["decoder"]).map_err(|what| unsupported(&path, what))?;
+        let mut inner = serde_json::from_value(file).map_err(|cause| escaped(&path, cause))?;
+        settings.add_tokens(class, &mut inner)?;
+
+        // transformers ignores this for BPE, unless a second setting insists.
+        let cleans = "clean_up_tokenization_spaces";
+        let insists =
+            settings.is_set(&format!("{cleans}_for_bpe_even_though_it_will_corrupt_output"));
+        if settings.is_set(cleans)
+            && (insists || !matches!(inner.get_model(), ModelWrapper::BPE(_)))
+        {
+            return Err(unsupported(&folder.join(settings::FILE), format_args!("{cleans:?}")));
+        }
+        Ok(Self { inner, class, decoder, settings, folder })
     }
 
     /// `text` as typed, after any start token that the model expects.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        self.ids(text, true)
+        if self.class != Class::CodeLlama {
+            return self.ids(text, true);
+        }
+        // This class has a start token whatever the post-processor says.
+        let start = self.settings.token("bos_token").and_then(|it| self.inner.token_to_id(it));
+        Ok(start.into_iter().chain(self.ids(text, false)?).collect())
     }
 
     /// `message` as a user's turn in the model's chat template, up to where the reply begins.
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>, Error> {
-        self.ids(&chat::render(&self.folder, message)?, false)
+        self.encode_conversation(&[("user", message)])
+    }
+
+    /// `turns` in the model's chat template, up to where the reply begins. A turn is a role, such
+    /// as `system`, `user` or `assistant`, and its text. There must be at least one.
+    pub fn encode_conversation(&self, turns: &[(&str, &str)]) -> Result<Vec<u32>, Error> {
+        if turns.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidRequest, "a conversation needs a turn"));
+        }
+        self.ids(&chat::render(&self.folder, &self.settings, turns)?, false)
     }
 
     /// Starts decoding the tokens that follow `prompt`, which decides the first one's spacing.
     pub fn stream(&self, prompt: &[u32]) -> TextStream<'_> {
-        TextStream { tokenizer: self, ids: prompt.to_vec(), shown: String::new(), shown_ids: 0 }
+        TextStream::new(self, &self.decoder, prompt)
+    }
+
+    /// How the vocabulary spells `id`. Special tokens and unknown ids have no text.
+    pub(super) fn spelling(&self, id: u32) -> Option<String> {
+        let added = self.inner.get_added_vocabulary();
+        self.inner.id_to_token(id).filter(|token| !added.is_special_token(token))
     }
 
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
+        if self.class == Class::CodeLlama && text.contains(FILL) {
+            return Err(Error::unsupported(format_args!("filling in at {FILL} is not supported")));
+        }
         let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|cause| bad(&self.folder.join(FILE), cause))?.get_ids().to_vec())
+        Ok(encoding.map_err(|cause| escaped(&self.folder.join(FILE), cause))?.get_ids().to_vec())
+    }
+}
+
+/// Refuses what makes the tokenizers library panic, or give different ids each time.
+fn check(file: &Value) -> Result<(), Error> {
+    let model = &file["model"];
+    let refuse = |what| Err(Error::unsupported(format_args!("{what:?} is not supported")));
+    if model["dropout"].as_f64().is_some_and(|share| share > 0.0) {
+        return refuse("dropout");
+    }
+    if model["continuing_subword_prefix"].as_str().is_some_and(|prefix| !prefix.is_empty()) {
+        return refuse("continuing_subword_prefix");
+    }
+    if steps(&file["normalizer"], "normalizers").iter().any(|step| step["type"] == "Precompiled") {
+        return refuse("Precompiled");
+    }
+    for merge in model["merges"].as_array().into_iter().flatten() {
+        let merged: String = match merge.as_str() {
+            Some(line) if line.starts_with("#version") => continue,
+            Some(line) => line.replacen(' ', "", 1),
+            None => merge.as_array().into_iter().flatten().filter_map(Value::as_str).collect(),
+        };
+        if model["vocab"].get(&merged).is_none() {
+            return Err(Error::invalid(format_args!(
+                "the merge {merged:?} is not in the vocabulary"
+            )));
+        }
+    }
+    for step in steps(&file["post_processor"], "processors") {
+        for piece in step["single"].as_array().into_iter().flatten() {
+            let token = piece["SpecialToken"]["id"].as_str();
+            if token.is_some_and(|it| step["special_tokens"].get(it).is_none())
+                || piece["Sequence"]["id"] == "B"
+            {
+                return Err(Error::invalid(
+                    "the post-processor names something that it does not have",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The steps of a part of the pipeline, whose sequences are lists under `key`.
+pub(super) fn steps<'a>(part: &'a Value, key: &str) -> Vec<&'a Value> {
+    match part[key].as_array() {
+        Some(sequence) => sequence.iter().flat_map(|step| steps(step, key)).collect(),
+        None => vec![part],
     }
 }
 
 impl Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tokenizer").field("folder", &self.folder).finish_non_exhaustive()
-    }
-}
-
-/// Turns generated tokens into text as they come.
-#[derive(Debug)]
-pub struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
-    ids: Vec<u32>,
-    shown: String,
-    shown_ids: usize,
-}
-
-impl TextStream<'_> {
-    /// The text that `id` completes. It is empty in the middle of a character.
-    pub fn push(&mut self, id: u32) -> Result<String, Error> {
-        let Self { tokenizer, ids, shown, shown_ids } = self;
-        let text =
-            tokenizers::step_decode_stream(&tokenizer.inner, vec![id], true, ids, shown, shown_ids);
-        Ok(text.map_err(|cause| bad(&tokenizer.folder.join(FILE), cause))?.unwrap_or_default())
     }
 }

@@ -1,0 +1,273 @@
+//! Python's operators, and Jinja's tests.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use minijinja::machinery::ast::BinOpKind as Op;
+
+use super::args::{Args, NEEDED};
+use super::{Kind, Meter, Result, STEP, Value, fail, format, methods, print, refuse};
+
+pub(super) fn integer(number: Option<i64>) -> Result<Value> {
+    number.map_or_else(|| refuse("an integer of more than 64 bits"), |n| Ok(Value::Int(n)))
+}
+
+impl Value {
+    pub(super) fn equals(&self, other: &Self, meter: &Meter) -> Result<bool> {
+        meter.spend(STEP / 4)?;
+        Ok(match (self, other) {
+            (Self::Undefined, Self::Undefined) | (Self::None, Self::None) => true,
+            (Self::Str(a) | Self::Markup(a), Self::Str(b) | Self::Markup(b)) => {
+                a.len() == b.len() && meter.spend(a.len()).map(|()| a == b)?
+            }
+            (Self::Seq(Kind::View, _), Self::Seq(Kind::View, _)) | (Self::Method, Self::Method) => {
+                return refuse(format_args!("comparing {} with another", self.describe()));
+            }
+            (Self::Seq(Kind::Generator, a), Self::Seq(_, b)) => Rc::ptr_eq(a, b),
+            (Self::Seq(kind, a), Self::Seq(other, b)) => {
+                kind == other
+                    && a.all.len() == b.all.len()
+                    && first_difference(&a.all, &b.all, meter)?.is_none()
+            }
+            (Self::Dict(a), Self::Dict(b)) if a.all.len() == b.all.len() => {
+                for (key, value) in a.pairs() {
+                    if !b.get(key, meter)?.map_or(Ok(false), |found| found.equals(value, meter))? {
+                        return Ok(false);
+                    }
+                }
+                true
+            }
+            (Self::Function(a), Self::Function(b)) => a == b,
+            (Self::Namespace(a), Self::Namespace(b))
+            | (Self::Macro(a), Self::Macro(b))
+            | (Self::Loop(a), Self::Loop(b)) => a == b,
+            (Self::Int(a), Self::Int(b)) => a == b,
+            _ => self.as_float().is_some_and(|number| Some(number) == other.as_float()),
+        })
+    }
+
+    /// `None` when one is not a number.
+    pub(super) fn compare(&self, other: &Self, meter: &Meter) -> Result<Option<Ordering>> {
+        meter.spend(STEP)?;
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => Ok(Some(a.cmp(b))),
+            (Self::Str(a) | Self::Markup(a), Self::Str(b) | Self::Markup(b)) => {
+                meter.spend(a.len().min(b.len())).map(|()| Some(a.cmp(b)))
+            }
+            (Self::Seq(kind @ (Kind::List | Kind::Tuple), a), Self::Seq(same, b))
+                if kind == same =>
+            {
+                match first_difference(&a.all, &b.all, meter)? {
+                    Some(at) => a.all[at].compare(&b.all[at], meter),
+                    None => Ok(Some(a.all.len().cmp(&b.all.len()))),
+                }
+            }
+            _ => match self.as_float().zip(other.as_float()) {
+                Some((a, b)) => Ok(a.partial_cmp(&b)),
+                None => fail(format!("{} and {} have no order", self.describe(), other.describe())),
+            },
+        }
+    }
+
+    pub(super) fn contains(&self, item: &Self, meter: &Meter) -> Result<bool> {
+        match self {
+            Self::Str(_) | Self::Markup(_) => Ok(self.str(meter)?.contains(item.str(meter)?)),
+            Self::Dict(items) => Ok(items.get(item, meter)?.is_some()),
+            _ => Ok(position(&self.items(meter)?, item, meter)?.is_some()),
+        }
+    }
+}
+
+fn first_difference(a: &[Value], b: &[Value], meter: &Meter) -> Result<Option<usize>> {
+    for (at, (a, b)) in a.iter().zip(b).enumerate() {
+        if !a.equals(b, meter)? {
+            return Ok(Some(at));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn position(items: &[Value], wanted: &Value, meter: &Meter) -> Result<Option<usize>> {
+    for (at, item) in items.iter().enumerate() {
+        if item.equals(wanted, meter)? {
+            return Ok(Some(at));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn apply(op: Op, left: &Value, right: &Value, meter: &Meter) -> Result<Value> {
+    use Value::{Markup, Seq, Str};
+    let ordered = |holds: fn(Ordering) -> bool| {
+        left.compare(right, meter).map(|order| Value::Bool(order.is_some_and(holds)))
+    };
+    let times = |count: &Value| count.int().map(|count| count.max(0) as usize);
+    match (op, left, right) {
+        (Op::Eq, ..) => left.equals(right, meter).map(Value::Bool),
+        (Op::Ne, ..) => left.equals(right, meter).map(|equal| Value::Bool(!equal)),
+        (Op::Lt, ..) => ordered(Ordering::is_lt),
+        (Op::Lte, ..) => ordered(Ordering::is_le),
+        (Op::Gt, ..) => ordered(Ordering::is_gt),
+        (Op::Gte, ..) => ordered(Ordering::is_ge),
+        (Op::In, ..) => right.contains(left, meter).map(Value::Bool),
+        (Op::Concat, ..) | (Op::Add, Str(_), Str(_)) => {
+            let mut text = left.to_text(meter)?;
+            right.print(&mut text, meter).map(|()| Str(text.into()))
+        }
+        (Op::Add, Str(_) | Markup(_), Str(_) | Markup(_)) => {
+            Ok(Markup((print::html(left, meter)? + &print::html(right, meter)?).into()))
+        }
+        (Op::Add, Seq(kind @ (Kind::List | Kind::Tuple), a), Seq(same, b)) if kind == same => {
+            Value::seq(*kind, a.all.iter().chain(&b.all).cloned(), meter)
+        }
+        (Op::Mul, Str(text), count) | (Op::Mul, count, Str(text)) => {
+            Ok(Str(meter.repeat(text, times(count)?)?.into()))
+        }
+        (Op::Mul, Seq(kind @ (Kind::List | Kind::Tuple), items), count)
+        | (Op::Mul, count, Seq(kind @ (Kind::List | Kind::Tuple), items)) => {
+            let length = items.all.len().saturating_mul(times(count)?);
+            Value::seq(*kind, items.all.iter().cycle().take(length).cloned(), meter)
+        }
+        (Op::Rem, Str(_), _) => format::percent(left.str(meter)?, right, meter),
+        _ => arithmetic(op, left, right),
+    }
+}
+
+fn arithmetic(op: Op, left: &Value, right: &Value) -> Result<Value> {
+    let Some((x, y)) = left.as_float().zip(right.as_float()) else {
+        return fail(format!("no such arithmetic on {} and {}", left.describe(), right.describe()));
+    };
+    if y == 0.0 && matches!(op, Op::Div | Op::FloorDiv | Op::Rem) {
+        return fail("a division by zero");
+    }
+    // Python rounds a quotient down, so a remainder has the divisor's sign.
+    match (op, left.as_int().zip(right.as_int())) {
+        (Op::Add, Some((a, b))) => integer(a.checked_add(b)),
+        (Op::Sub, Some((a, b))) => integer(a.checked_sub(b)),
+        (Op::Mul, Some((a, b))) => integer(a.checked_mul(b)),
+        (Op::Pow, Some((a, b @ 0..))) => integer(b.try_into().ok().and_then(|b| a.checked_pow(b))),
+        (Op::FloorDiv | Op::Rem, Some((a, b))) => {
+            let Some(rest) = a.checked_rem(b) else { return integer(None) };
+            let over = i64::from(rest != 0 && (rest < 0) != (b < 0));
+            Ok(Value::Int(if matches!(op, Op::Rem) { rest + over * b } else { a / b - over }))
+        }
+        (Op::Add, _) => Ok(Value::Float(x + y)),
+        (Op::Sub, _) => Ok(Value::Float(x - y)),
+        (Op::Mul, _) => Ok(Value::Float(x * y)),
+        (Op::Div, _) => Ok(Value::Float(x / y)),
+        (Op::Pow, _) if x.powf(y).is_finite() => Ok(Value::Float(x.powf(y))),
+        (Op::Pow, _) => refuse("a power that is not a finite real number"),
+        _ => {
+            let rest = if x % y != 0.0 && (x < 0.0) != (y < 0.0) { x % y + y } else { x % y };
+            Ok(Value::Float(match op {
+                Op::Rem => rest.copysign(y),
+                _ => ((x - rest) / y).round().copysign(x / y),
+            }))
+        }
+    }
+}
+
+pub(super) fn index(owner: &Value, key: &Value, meter: &Meter) -> Result<Option<Value>> {
+    let place = |length: usize| {
+        let at = key.as_int()?;
+        usize::try_from(if at < 0 { at + length as i64 } else { at }).ok()
+    };
+    match (owner, key) {
+        (Value::Dict(_), Value::Dict(_) | Value::Seq(Kind::List | Kind::View, _)) => Ok(None),
+        (Value::Dict(items), _) => Ok(items.get(key, meter)?.cloned()),
+        (Value::Seq(Kind::List | Kind::Tuple | Kind::Range, items), _) => {
+            Ok(place(items.all.len()).and_then(|at| items.all.get(at)).cloned())
+        }
+        (Value::Str(text), Value::Int(_) | Value::Bool(_)) => {
+            let found = place(owner.len(meter)?).and_then(|at| text.chars().nth(at));
+            found.map(|c| meter.text(c.encode_utf8(&mut [0; 4]))).transpose()
+        }
+        (Value::Markup(_), Value::Int(_) | Value::Bool(_)) => owner.is_not("a plain string"),
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn bound(value: &Value) -> Result<Option<i64>> {
+    if matches!(value, Value::None) { Ok(None) } else { value.int().map(Some) }
+}
+
+pub(super) fn slice(owner: &Value, bounds: [Option<i64>; 3], meter: &Meter) -> Result<Value> {
+    fn pick<T>(
+        items: impl DoubleEndedIterator<Item = T>,
+        length: usize,
+        [start, stop, step]: [Option<i64>; 3],
+    ) -> impl Iterator<Item = T> {
+        let (length, step) = (length as i64, step.unwrap_or(1));
+        // Counted from the end that the slice starts at.
+        let place = |at: i64| {
+            let at = if at < 0 { at + length } else { at };
+            (if step < 0 { (length - 1).saturating_sub(at) } else { at }).clamp(0, length) as usize
+        };
+        let (start, stop) = (start.map_or(0, place), stop.map_or(length as usize, place));
+        let mut items = items;
+        let items =
+            std::iter::from_fn(move || if step < 0 { items.next_back() } else { items.next() });
+        items.take(stop).skip(start).step_by(step.unsigned_abs() as usize)
+    }
+    match owner {
+        _ if bounds[2] == Some(0) => fail("a slice's step is zero"),
+        Value::Str(text) => {
+            meter.text(&pick(text.chars(), owner.len(meter)?, bounds).collect::<String>())
+        }
+        Value::Seq(kind @ (Kind::List | Kind::Tuple | Kind::Range), items) => {
+            meter.spend(items.all.len())?;
+            Value::seq(*kind, pick(items.all.iter(), items.all.len(), bounds).cloned(), meter)
+        }
+        _ => owner.is_not("a list or a plain string"),
+    }
+}
+
+/// `value is name(args)`.
+pub(super) fn test(name: &str, value: &Value, args: Args, meter: &Meter) -> Result<bool> {
+    use Value::*;
+    let divides = |by: &Value, rest| apply(Op::Rem, value, by, meter)?.equals(&Int(rest), meter);
+    if !args.listed.is_empty() {
+        let [other] = args.bind([("other", NEEDED)])?;
+        let op = match (name, value, &other) {
+            ("eq" | "equalto" | "==", ..) => Op::Eq,
+            ("ne" | "!=", ..) => Op::Ne,
+            ("lt" | "lessthan" | "<", ..) => Op::Lt,
+            ("le" | "<=", ..) => Op::Lte,
+            ("gt" | "greaterthan" | ">", ..) => Op::Gt,
+            ("ge" | ">=", ..) => Op::Gte,
+            ("in", ..) => Op::In,
+            ("divisibleby", ..) => return divides(&other, 0),
+            ("sameas", Bool(_), Bool(_)) | ("sameas", None, _) | ("sameas", _, None) => Op::Eq,
+            ("sameas", Bool(_), _) | ("sameas", _, Bool(_)) => return Ok(false),
+            _ => return refuse(format_args!("the test {name:?} with {}", other.describe())),
+        };
+        return Ok(apply(op, value, &other, meter)?.is_true());
+    }
+    let is_sequence = matches!(value, Undefined | Str(_) | Markup(_) | Dict(_))
+        || matches!(value, Seq(Kind::List | Kind::Tuple | Kind::Range, _));
+    Ok(match name {
+        "defined" => !matches!(value, Undefined),
+        "undefined" => matches!(value, Undefined),
+        "none" => matches!(value, None),
+        "boolean" => matches!(value, Bool(_)),
+        "true" => matches!(value, Bool(true)),
+        "false" => matches!(value, Bool(false)),
+        "integer" => matches!(value, Int(_)),
+        "float" => matches!(value, Float(_)),
+        "number" => value.as_float().is_some(),
+        "string" => value.as_str().is_some(),
+        "escaped" => matches!(value, Markup(_)),
+        "mapping" => matches!(value, Dict(_)),
+        "sequence" => is_sequence,
+        "iterable" => is_sequence || matches!(value, Seq(..) | Loop(_)),
+        "callable" => matches!(value, Undefined | Function(_) | Method | Macro(_) | Loop(_)),
+        "even" => divides(&Int(2), 0)?,
+        "odd" => divides(&Int(2), 1)?,
+        "lower" | "upper" => methods::has_case(&value.to_text(meter)?, name == "upper"),
+        _ => return refuse(format_args!("the test {name:?}")),
+    })
+}
+
+pub(super) fn truncate(number: f64) -> Result<Value> {
+    integer((number.abs() < i64::MAX as f64).then_some(number as i64))
+}
