@@ -81,20 +81,26 @@ fn pcie(topology: &Topology) -> Vec<Finding> {
 
 /// ACS matters on the ports between a GPU and another device that it could reach without the CPU.
 fn acs(topology: &Topology) -> Option<Finding> {
-    let above = |part| topology.bridges_above(part).collect::<BTreeSet<_>>();
-    let mut ports = BTreeSet::new();
+    let (bridges, mut ports) = (topology.bridges(), BTreeSet::new());
     for gpu in (0..topology.gpus().len()).map(Part::Gpu) {
         let switched = |&other: &Part| {
             (P2PLinkType::P2PLinkMultiSwitch..=P2PLinkType::P2PLinkSameBoard)
                 .contains(&topology.link_type(gpu, other))
         };
-        ports.extend(
-            topology.devices().filter(switched).flat_map(|other| &above(gpu) ^ &above(other)),
-        );
+        let peers: Vec<_> = topology.devices().filter(switched).collect();
+        // How many peers are below each bridge. A bridge comes after the one above it.
+        let mut below = vec![0; bridges.len()];
+        peers.iter().filter_map(|&peer| topology.site(peer)?.bridge).for_each(|at| below[at] += 1);
+        for (at, bridge) in bridges.iter().enumerate().rev() {
+            bridge.site.bridge.into_iter().for_each(|above| below[above] += below[at]);
+        }
+        // A bridge above the GPU is crossed to reach the peers that are not below it.
+        topology.bridges_above(gpu).for_each(|at| below[at] = peers.len() - below[at]);
+        ports.extend((0..bridges.len()).filter(|&at| below[at] > 0));
     }
     let ports: Vec<_> = ports
         .into_iter()
-        .map(|index| &topology.bridges()[index])
+        .map(|index| &bridges[index])
         .filter(|port| port.kind == BridgeKind::SwitchPort)
         .collect();
     let with = |state| -> Vec<_> {
