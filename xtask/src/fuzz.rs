@@ -23,7 +23,7 @@ const MAX_SECONDS_FOR_AN_INPUT: u32 = 20;
 
 /// Each target, and the golden files under `crates/` that it starts from, beside those in its own
 /// folder of `xtask/fuzz/seeds`. Files with `+` between them make one input.
-const TARGETS: [(&str, &[&str]); 9] = [
+const TARGETS: [(&str, &[&str]); 10] = [
     ("topology", &["offramp-topo/tests/every-field-v1.json"]),
     ("rdma_messages", &["offramp-rdma/tests/protocol-v1.hex"]),
     (
@@ -38,6 +38,7 @@ const TARGETS: [(&str, &[&str]); 9] = [
         &["offramp-plan/tests/golden/trace.json+offramp-plan/tests/golden/machine.json"],
     ),
     ("planner", &[]),
+    ("model_files", &["offramp/tests/golden/kv-model/config.json"]),
     (
         "catalog",
         &["offramp-catalog/tests/hardware-v1.json", "offramp-catalog/tests/classes-v1.json"],

@@ -14,6 +14,7 @@ mod layers;
 mod matrix;
 mod memcheck;
 mod package;
+mod reference;
 mod soak;
 
 use clap::{Parser, Subcommand};
@@ -54,6 +55,8 @@ enum Task {
     Memcheck(memcheck::Options),
     /// Package the published crates, and try the command that they build
     Package(package::Options),
+    /// Compare model folders, tokenizers and chat templates with transformers, on fresh cases
+    Reference(reference::Options),
     /// Run weights, an optimizer and a KV cache on one runtime, under faults
     Soak(soak::Options),
 }
@@ -80,6 +83,7 @@ fn main() -> anyhow::Result<()> {
         Task::Matrix(options) => matrix::run(&options, cli.json),
         Task::Memcheck(options) => memcheck::run(&options, cli.json),
         Task::Package(options) => package::run(&options, cli.json),
+        Task::Reference(options) => reference::run(&options).map(passed),
         Task::Soak(options) => soak::run(&options, cli.json),
     }
 }

@@ -69,6 +69,19 @@ impl From<offramp_transfer::Error> for Error {
     }
 }
 
+impl From<offramp_model::Error> for Error {
+    fn from(cause: offramp_model::Error) -> Self {
+        use offramp_model::ErrorKind as Cause;
+        let kind = match cause.kind() {
+            Cause::InvalidRequest => ErrorKind::InvalidRequest,
+            Cause::InvalidData => ErrorKind::InvalidData,
+            Cause::Unsupported => ErrorKind::Unsupported,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, cause)
+    }
+}
+
 impl From<candle_core::Error> for Error {
     fn from(cause: candle_core::Error) -> Self {
         Self::new(ErrorKind::Io, cause)

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::kernel::{self, Rows};
 use crate::matrix::Matrix;
-use crate::share::share_out;
+use crate::share::{require_pool, share_out};
 use crate::{Error, ErrorKind};
 
 /// One thread's share at a time: it stays in the second-level cache, and is worth a hand-over.
@@ -95,6 +95,7 @@ impl Module for Linear {
         if self.weight.device().is_some() && input.elem_count() > 0 {
             return self.on_device(&input.reshape(((), columns))?)?.reshape(shape);
         }
+        require_pool()?;
         let output = self.apply(&input.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)?;
         Tensor::from_vec(output, shape, input.device())?.to_dtype(input.dtype())
     }

@@ -4,11 +4,14 @@
 //! for its lease to end. Here it works through the tasks itself, and waits only for helpers that
 //! have already begun.
 
+use std::error::Error as _;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
+
+use crate::{Error, ErrorKind};
 
 /// The work on offer. A helper holds the read lock for as long as it uses it.
 type Offer = RwLock<Option<&'static (dyn Fn() + Sync)>>;
@@ -56,4 +59,18 @@ pub(crate) fn share_out<T>(
     if let Some(payload) = panic.lock().take() {
         resume_unwind(payload);
     }
+}
+
+/// Starts rayon's global pool if the caller would use it, since rayon panics when it cannot.
+pub(crate) fn require_pool() -> Result<(), Error> {
+    static REFUSAL: OnceLock<Option<String>> = OnceLock::new();
+    if rayon::current_thread_index().is_some() {
+        return Ok(());
+    }
+    // An error with no source says that the pool is already there.
+    let start =
+        || Some(rayon::ThreadPoolBuilder::new().build_global().err()?.source()?.to_string());
+    REFUSAL.get_or_init(start).as_ref().map_or(Ok(()), |cause| {
+        Err(Error::new(ErrorKind::Io, format_args!("cannot start the compute threads: {cause}")))
+    })
 }

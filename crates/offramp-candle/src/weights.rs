@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use candle_core::{Device, Tensor};
 use offramp_sched::{Runtime, SourceId};
-use offramp_transfer::{Checkpoint, DiskEngine, StoredTensor};
+use offramp_transfer::{Checkpoint, DiskEngine, SourceFile, StoredTensor};
 use parking_lot::Mutex;
 
 use crate::blocks::{RowLayout, block_limit};
@@ -18,6 +18,7 @@ use crate::{Embedding, Error, ErrorKind, Footprint, Linear};
 pub struct Weights {
     path: PathBuf,
     tensors: BTreeMap<String, StoredTensor>,
+    pub(crate) files: Vec<SourceFile>,
     backing: Backing,
     in_use: Mutex<HashMap<String, Weak<Matrix>>>,
 }
@@ -89,6 +90,7 @@ impl Weights {
             .map_or(u64::MAX, |tier| tier.capacity_bytes);
         footprint.check_budget(budget.min(behind))?;
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
+        let files = checkpoint.files().cloned().collect();
         let block_limit = block_limit(&checkpoint, budget).min(behind / 8);
         let store = checkpoint.into_store();
         let engine = DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Io, cause))?;
@@ -96,7 +98,7 @@ impl Weights {
             (runtime.attach(store, engine)?, !on_gpu && budget >= footprint.resident_budget_bytes);
         let backing =
             Backing::Runtime { runtime: runtime.clone(), source, block_limit, all_fits, device };
-        Ok(Self { path, tensors, backing, in_use: Mutex::default() })
+        Ok(Self { path, tensors, files, backing, in_use: Mutex::default() })
     }
 
     /// Serves `checkpoint` with no runtime and no budget, from the bytes that `load` gives for each
@@ -117,7 +119,8 @@ impl Weights {
             files.insert(path, FileBytes { bytes: Arc::new(bytes), source });
         }
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
-        Ok(Self { path, tensors, backing: Backing::Files(files), in_use: Mutex::default() })
+        let (backing, files) = (Backing::Files(files), checkpoint.files().cloned().collect());
+        Ok(Self { path, tensors, files, backing, in_use: Mutex::default() })
     }
 
     /// The layer stored as `{prefix}.weight`, with `{prefix}.bias` if the checkpoint has one.
@@ -150,6 +153,10 @@ impl Weights {
         &self.path
     }
 
+    pub(crate) fn tensors(&self) -> &BTreeMap<String, StoredTensor> {
+        &self.tensors
+    }
+
     pub(crate) fn runtime(&self) -> Option<&Runtime> {
         match &self.backing {
             Backing::Runtime { runtime, .. } => Some(runtime),
@@ -157,7 +164,7 @@ impl Weights {
         }
     }
 
-    pub(crate) fn shaped(&self, name: &str, shape: &[usize]) -> Result<Arc<Matrix>, Error> {
+    fn shaped(&self, name: &str, shape: &[usize]) -> Result<Arc<Matrix>, Error> {
         self.expecting(name, |stored| stored == shape, format_args!("{shape:?}"))
     }
 
@@ -190,7 +197,7 @@ impl Weights {
         self.tensors.get(name).ok_or_else(missing)
     }
 
-    fn matrix(&self, name: &str) -> Result<Arc<Matrix>, Error> {
+    pub(crate) fn matrix(&self, name: &str) -> Result<Arc<Matrix>, Error> {
         let mut in_use = self.in_use.lock();
         if let Some(matrix) = in_use.get(name).and_then(Weak::upgrade) {
             return Ok(matrix);

@@ -188,6 +188,27 @@ fn tied_weights_count_once_however_they_are_stored() {
 }
 
 #[test]
+fn a_stored_head_that_differs_wins_over_the_flag_and_keeps_the_kv_identity() {
+    let mut model = Model::new(&json!({}), "BF16");
+    let (wanted, footprint) =
+        (logit_bits(&model.in_memory(), &PROMPT, 11), model.config.footprint(&model.checkpoint()));
+    let tied = Model::new(&json!({"tie_word_embeddings": true}), "BF16");
+    model.config = tied.config.clone();
+    assert_eq!(logit_bits(&model.in_memory(), &PROMPT, 11), wanted);
+    assert_eq!(model.config.footprint(&model.checkpoint()), footprint);
+    assert_eq!(model.in_memory().kv_layout(), tied.in_memory().kv_layout());
+}
+
+#[test]
+fn progress_rises_with_each_layer_of_each_pass() {
+    let (decoder, mut shares) = (Model::new(&json!({}), "BF16").in_memory(), Vec::new());
+    decoder
+        .forward_with_progress(&[1; 768], &mut Context::default(), |share| shares.push(share))
+        .unwrap();
+    assert_eq!(shares, [2.0, 4.0, 6.0, 7.0, 8.0, 9.0].map(|ninths| ninths / 9.0));
+}
+
+#[test]
 fn a_failure_leaves_the_context_as_it_was() {
     let model = Model::new(&json!({}), "BF16");
     let (decoder, _) = model.offloaded(64 << 10).unwrap();
@@ -228,22 +249,24 @@ fn a_model_that_cannot_run_is_refused_with_its_cause() {
             .contains(&format!("is {smallest} bytes"))
     );
     for (changes, kind, cause) in [
-        (json!({"model_type": "gpt2"}), ErrorKind::Unsupported, "\"gpt2\""),
+        (json!({"model_type": "mistral"}), ErrorKind::Unsupported, "\"mistral\""),
+        (json!({"model_type": "bert"}), ErrorKind::Unsupported, "\"bert\""),
         (json!({"hidden_act": "gelu"}), ErrorKind::Unsupported, "\"gelu\""),
         (json!({"rope_scaling": {"type": "yarn"}}), ErrorKind::Unsupported, "\"yarn\""),
-        (json!({"use_sliding_window": true}), ErrorKind::Unsupported, "sliding-window"),
+        (json!({"is_causal": false}), ErrorKind::Unsupported, "is_causal"),
         (json!({"quantization_config": {}}), ErrorKind::Unsupported, "quantized"),
         (json!({"partial_rotary_factor": 0.5}), ErrorKind::Unsupported, "partial_rotary_factor"),
         (json!({"rms_norm_eps": -1}), ErrorKind::InvalidData, "negative"),
         (json!({"num_hidden_layers": 2}), ErrorKind::InvalidData, "only 2 layers"),
-        (json!({"num_attention_heads": 0}), ErrorKind::InvalidData, "nonzero"),
+        (json!({"num_attention_heads": 0}), ErrorKind::InvalidData, "from 1 to"),
         (json!({"num_key_value_heads": 4}), ErrorKind::InvalidData, "must divide"),
         (
             json!({"intermediate_size": 4_000_000_000u32}),
             ErrorKind::InvalidData,
             "has shape [132, 60]",
         ),
-        (json!({"num_hidden_layers": 4_000_000_000u32}), ErrorKind::InvalidData, "model.layers.3."),
+        (json!({"num_hidden_layers": 1000}), ErrorKind::InvalidData, "model.layers.3."),
+        (json!({"num_hidden_layers": 4_000_000_000u32}), ErrorKind::InvalidData, "limit of 1024"),
     ] {
         let opened = Config::from_json(&config_json(&changes).to_string()).and_then(|config| {
             model.config = config;

@@ -182,6 +182,14 @@ impl Catalog {
         found
     }
 
+    /// Who makes the device of this name, such as `nvidia`. One that is not listed goes by its brand.
+    pub fn vendor_of(&self, name: &str) -> Option<&str> {
+        self.device(name)
+            .ok()
+            .map(|device| self.vendor(device))
+            .or_else(|| crate::names::vendor(name))
+    }
+
     fn vendor(&self, device: &Device) -> &str {
         self.family(&device.family).map_or("", |family| &family.vendor)
     }

@@ -30,6 +30,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let path = options.output.clone().or_else(Profile::default_path);
     let path = path.context("there is no default place for a profile: give --output")?;
     options.output.iter().try_for_each(|path| refuse_another_file(path))?;
+    crate::start_threads(None)?;
     let calibration = Calibration::default().time(options.seconds);
     let profile = options.folder.iter().fold(calibration, Calibration::folder).run()?;
     profile.save(&path)?;

@@ -1,37 +1,110 @@
 //! Reading and writing the files that a command is given.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use offramp::model::Folder;
+
+const STANDARD_INPUT: &str = "/dev/stdin";
 
 pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     offramp::transfer::read_text(path, max_bytes)
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Refuses an output that is named twice, is an input, or is a file of a model whose folder is an input.
-pub(crate) fn refuse_to_overwrite<'a>(
-    inputs: impl Iterator<Item = PathBuf>,
-    outputs: impl Iterator<Item = &'a PathBuf>,
-) -> Result<()> {
-    let inputs = inputs.flat_map(|input| {
-        let in_folder = fs::read_dir(&input).into_iter().flatten().flatten();
-        let model_files = in_folder.map(|entry| entry.path()).filter(|path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            ["config.json", "tokenizer", ".safetensors"].iter().any(|part| name.contains(part))
+/// What a command reads, and so must not write.
+#[derive(Default)]
+pub(crate) struct Inputs {
+    /// By device and inode, so that no link gets past.
+    files: HashSet<(u64, u64)>,
+    /// Each with the test for the names in it that are read, or would be once they were there.
+    folders: Vec<(PathBuf, IsRead)>,
+}
+
+type IsRead = fn(&str) -> bool;
+
+impl Inputs {
+    /// Adds files, standard input as `-`, and copies of a machine's `sys` and `proc`.
+    pub(crate) fn with(self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let paths = paths.into_iter().flat_map(|path| match path.as_ref() {
+            path if path == "-" => vec![STANDARD_INPUT.into()],
+            path if path.is_dir() => {
+                ["sys", "proc", "bus", "class", "devices"].map(|name| path.join(name)).into()
+            }
+            path => vec![path.to_owned()],
         });
-        model_files.chain([input])
-    });
-    let (inputs, mut seen) = (Vec::from_iter(inputs.flat_map(fs::canonicalize)), HashSet::new());
-    for path in outputs {
-        let is_input = path.is_file() && inputs.contains(&path.canonicalize()?);
-        ensure!(!is_input, "{} is an input, and would be overwritten", path.display());
-        let is_new = seen.insert(std::path::absolute(path)?);
-        ensure!(is_new || path.starts_with("/dev"), "{} is named for two outputs", path.display());
+        paths.fold(self, |inputs, path| inputs.with_some(&path, |_| true))
     }
-    Ok(())
+
+    /// Adds a model's folder, or one of its files and the rest beside that.
+    pub(crate) fn with_model(self, path: &Path) -> Self {
+        let folder = if path.is_dir() { path.into() } else { folder_of(path) };
+        self.with_some(path, Folder::is_model_file).with_some(&folder, Folder::is_model_file)
+    }
+
+    /// Adds a file, or those in a folder whose names pass `is_read`.
+    pub(crate) fn with_some(mut self, path: &Path, is_read: IsRead) -> Self {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let inside = entries.filter(|entry| is_read(&entry.file_name().to_string_lossy()));
+        let paths = inside.map(|entry| entry.path()).chain([path.into()]);
+        self.files.extend(paths.filter_map(|path| identity(&path)));
+        self.folders.extend(path.canonicalize().ok().map(|folder| (folder, is_read)));
+        self
+    }
+
+    /// Refuses an output that is an input, is named twice or cannot be written. It changes no file.
+    pub(crate) fn check<'a>(&self, outputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+        let (mut seen, mut trials) = (HashSet::new(), Vec::new());
+        for path in outputs {
+            let (name, existing) = (path.display(), fs::metadata(path).ok());
+            // Writing to a terminal or a pipe replaces nothing.
+            if existing.as_ref().is_some_and(|entry| !entry.is_file() && !entry.is_dir()) {
+                continue;
+            }
+            let cannot_write = || format!("cannot write {name}");
+            let refusal = format!("{name} is an input, and would be overwritten");
+            ensure!(!self.has(path), refusal);
+            File::options().create(true).append(true).open(path).with_context(cannot_write)?;
+            if existing.is_none() {
+                // It may be a link to a file that was not there.
+                let made = path.canonicalize().with_context(cannot_write)?;
+                trials.push(Trial(made.clone()));
+                ensure!(!self.has(&made), refusal);
+            }
+            ensure!(seen.insert(identity(path)), "{name} is named for two outputs");
+        }
+        Ok(())
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        let (folder, name) = (folder_of(path).canonicalize(), path.file_name().unwrap_or_default());
+        let is_read = |(input, is_read): &(PathBuf, IsRead)| {
+            folder.as_ref().is_ok_and(|folder| folder.starts_with(input))
+                && is_read(&name.to_string_lossy())
+        };
+        identity(path).is_some_and(|file| self.files.contains(&file))
+            || self.folders.iter().any(is_read)
+    }
+}
+
+/// A file that was made only to see that it can be.
+struct Trial(PathBuf);
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().filter(|entry| entry.is_file()).map(|file| (file.dev(), file.ino()))
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    Path::new(".").join(path.parent().unwrap_or(path))
 }
 
 /// Writes an output, if it was asked for.

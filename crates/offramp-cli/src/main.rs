@@ -1,11 +1,12 @@
 //! The `offramp` command. It parses, calls and prints.
 #![forbid(unsafe_code)]
 
-/// `eprintln!`, without the panic when standard error is closed or full.
+/// `eprintln!` of one line, with control characters escaped, and no panic when standard error is closed or full.
 macro_rules! note {
-    ($($message:tt)+) => {
-        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($message)+)))
-    };
+    ($($message:tt)+) => {{
+        let line = offramp::transfer::printable(format_args!($($message)+)) + "\n";
+        _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
 }
 
 mod calibrate;
@@ -15,15 +16,19 @@ mod doctor;
 mod estimate;
 mod examples;
 mod files;
+mod hub;
 mod kv;
 mod plan;
+mod progress;
 mod run;
 mod serve;
+mod speed;
 mod token;
 mod topo;
 
 use std::io;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -65,6 +70,8 @@ enum Command {
 fn main() -> ExitCode {
     let matches = examples::attach(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // With a handler, a write past `ulimit -f` fails with a message and does not end the process.
+    _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let outcome = match cli.command {
         Command::Run(options) => run::run(&options, cli.json),
         Command::Plan(options) => plan::run(&options, cli.json),
@@ -88,8 +95,18 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
             note!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+/// Starts the compute threads now, since rayon panics if it cannot start them when they are first used.
+fn start_threads(count: Option<u16>) -> anyhow::Result<()> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, usize::from));
+    pool.build_global()
+        .map_err(|cause| anyhow::anyhow!("cannot start the compute threads: {cause}"))
 }

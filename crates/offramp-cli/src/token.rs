@@ -11,7 +11,7 @@ const MAX_TOKEN_BYTES: u64 = 4096;
 pub(crate) struct TokenSource {
     /// A file with the secret that client and server share [default: the OFFRAMP_TOKEN variable]
     #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub(crate) token_file: Option<PathBuf>,
 }
 
 impl TokenSource {

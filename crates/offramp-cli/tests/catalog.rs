@@ -102,6 +102,16 @@ fn a_profile_is_used_here_and_ignored_elsewhere() {
     assert_eq!([&here["disk"]["basis"], &here["compute"]["basis"]], ["measured"; 2]);
     assert_eq!(here["disk"]["name"], profile["drives"][0]["name"]);
 
+    assert_eq!(
+        here["disk"]["bytes_per_second"],
+        profile["drives"][0]["streaming"]["bytes_per_second"]
+    );
+    let long = document(&mut offramp(model.path(), "plan, ., --context, 2000"));
+    assert!(
+        long["prompt_is_floor"] == false
+            && long["prompt_seconds"].as_f64() > long["seconds_per_token"].as_f64()
+    );
+
     let run = "run, ., --budget, 50%, --prompt-ids, 1, --tokens, 1";
     assert_eq!(document(&mut offramp(model.path(), run))["calibrated"], true);
 

@@ -1,6 +1,6 @@
 //! What scripts rely on: the subcommands, their flags, and the fields of each `--json` output.
 //!
-//! A line may be added to a golden listing. One that is there is promised: see docs/formats.md.
+//! A line may be added to a golden listing. One that the manual shows is promised: see docs/formats.md.
 
 #[allow(dead_code, reason = "these tests have a command of their own")]
 mod common;
@@ -70,7 +70,7 @@ fn list_arguments(command: &str, lines: &mut BTreeSet<String>) {
 fn assert_no_difference(file: &str, gone: &[&str], new: &[String]) {
     assert!(
         gone.is_empty() && new.is_empty(),
-        "\nPromised in tests/golden/{file}, and gone:\n{}\n\nNew, so add it there:\n{}\n",
+        "\nListed in tests/golden/{file}, and gone:\n{}\n\nNew, so add it there:\n{}\n",
         gone.join("\n"),
         new.join("\n"),
     );

@@ -132,10 +132,12 @@ fn a_hub_that_answers_without_end_is_refused_with_the_limit() {
     });
     let home = scratch();
     fs::write(home.path().join("token"), "a".repeat(4097)).unwrap();
-    for (model, limit) in [("unlisted", 10 << 20), ("listed", 128 << 20)] {
+    for (model, limit) in [("unlisted", "limit of 10 MiB"), ("listed", "limit of 128 MiB")] {
         let mut run = offramp(home.path(), &format!("run {model} --prompt w1"));
         run.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", &endpoint).env("HF_HOME", home.path());
-        let message = failure(&mut run);
-        assert!(message.contains(&format!("limit: {limit}")), "{message}");
+        let output = run.output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && log.contains("limit of 4 KiB"), "{log}");
+        assert!(log.lines().last().unwrap().contains(limit), "{log}");
     }
 }

@@ -32,7 +32,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: offramp_transfer::printable(message) }
     }
 
     pub(crate) fn invalid(cause: impl Display) -> Self {

@@ -223,7 +223,8 @@ pub(crate) fn trace_of(order: &Order, memory: &Memory) -> (Vec<TensorId>, Trace)
     }
     let tensors: Vec<_> = lives.into_keys().collect();
     for (step, &seconds) in order.steps().zip(&order.seconds) {
-        trace.add_step(
+        trace.add_named_step(
+            step.first().map_or("", |used| &memory.entry(used.tensor.index).name),
             seconds,
             step.iter().map(|used| (tensors.partition_point(|&id| id < used.tensor), used.access)),
         );

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+pub mod gguf;
 #[cfg(feature = "hub")]
 pub mod hub;
 #[cfg(feature = "valkey")]

@@ -25,8 +25,15 @@ pub trait Stream: Debug + Send + Sync {
     /// Holds everything that is queued from now on until `fence` is reached.
     fn wait_for(&self, fence: &dyn Fence) -> Result<(), Error>;
 
-    /// Queues work that fills the offsets `range` of `store` with zeros.
-    fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), Error>;
+    /// Queues work that fills a range of offsets in `store` with zeros.
+    ///
+    /// A stream that cannot is refused a lease that overwrites, which would show it another tensor's bytes.
+    fn zero(&self, store: &dyn Store, _range: Range<u64>) -> Result<(), Error> {
+        Err(Error::invalid(format!(
+            "this stream cannot clear {}: implement `Stream::zero`",
+            store.name()
+        )))
+    }
 }
 
 /// A [`Store`](crate::Store) that is one range of a device's memory.

@@ -24,5 +24,5 @@ pub use job::{Completion, Engine, Job};
 pub use keyed::{Key, KeyedStore};
 pub use space::{ALIGNMENT, Extent, Space, aligned_window};
 pub use store::{Store, StoreKind};
-pub use text::read_text;
+pub use text::{printable, read_text};
 pub use ticket::Ticket;

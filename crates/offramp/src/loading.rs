@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use offramp_candle::{Config, Decoder, Footprint, Weights, write_synthetic};
+use offramp_model::Folder;
 use offramp_transfer::{Checkpoint, IoMode};
 
 use crate::sizing::Needs;
@@ -27,7 +28,8 @@ pub struct Model {
 impl Model {
     /// Opens a folder with `config.json` and safetensors weights, single or sharded.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(Config::open(&folder)?, folder.as_ref(), None)
+        let Folder { description, checkpoint, .. } = Folder::open(folder)?;
+        Ok(Self::new(description.try_into()?, checkpoint?, None))
     }
 
     /// Writes a Llama of about 100 MB with random weights to a temporary folder on disk.
@@ -48,13 +50,13 @@ impl Model {
             )
         };
         let file = write().map_err(failure)?;
-        Self::new(config, &scratch::path_of(&file), Some(file))
+        let checkpoint = Checkpoint::open(scratch::path_of(&file), IoMode::default())?;
+        Ok(Self::new(config, checkpoint, Some(file)))
     }
 
-    fn new(config: Config, path: &Path, file: Option<File>) -> Result<Self, Error> {
-        let checkpoint = Arc::new(Checkpoint::open(path, IoMode::default())?);
+    fn new(config: Config, checkpoint: Checkpoint, file: Option<File>) -> Self {
         let footprint = config.footprint(&checkpoint);
-        Ok(Self { config, footprint, checkpoint, _file: file })
+        Self { config, footprint, checkpoint: Arc::new(checkpoint), _file: file }
     }
 
     /// Its shape and stop tokens.

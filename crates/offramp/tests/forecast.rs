@@ -99,7 +99,6 @@ fn a_folder_weighs_what_its_checkpoint_does() {
 fn a_bad_configuration_names_its_cause() {
     let most = u32::MAX;
     for (changes, cause) in [
-        (json!({"model_type": "bert"}), "\"bert\" is not supported"),
         (json!({"hidden_size": null}), "hidden_size is missing"),
         (json!({"num_attention_heads": 0}), "num_attention_heads must be"),
         (json!({"vocab_size": -1}), "vocab_size must be"),
@@ -117,6 +116,8 @@ fn a_bad_configuration_names_its_cause() {
             "{error}"
         );
     }
+    let error = Shape::from_json(&config(json!({"model_type": "bert"})), None).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("\"bert\""));
     assert!(Shape::from_json(&config(json!({})), Some(f64::NAN)).is_err());
     let (shape, setup) = (shape(json!({})), setup(GIB, GIB));
     let error =
@@ -158,9 +159,20 @@ fn the_slowest_link_in_use_sets_the_pace() {
     assert!(curve.len() == 12 && curve.is_sorted_by(|a, b| a.0 < b.0 && a.1 <= b.1), "{curve:?}");
     let best = &question.improvements(&from_disk).unwrap()[0];
     assert!(
-        best.change.ends_with("memory")
+        (best.change.ends_with("memory") || best.change.ends_with("RAM"))
             && best.tokens_per_second > 3.0 * from_disk.tokens_per_second
     );
+}
+
+#[test]
+fn a_prompt_streams_the_weights_once_a_pass_and_uses_every_expert() {
+    let (shape, setup) = (mixtral(), setup(24 * GIB, 128 * GIB));
+    for (tokens, passes) in [(0, 0.0), (512, 1.0), (1025, 3.0)] {
+        let forecast = Question::new(&shape, &setup).context_tokens(tokens).answer().unwrap();
+        let absent = (shape.weight_bytes() - forecast.budget_bytes) as f64;
+        assert!(forecast.prompt_is_floor);
+        assert_near(1.0 + forecast.prompt_seconds, 1.0 + passes * absent / 20e9, 0.02);
+    }
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::iter::zip;
 
+use offramp_model::Hyperparameters;
 use rayon::prelude::*;
 
-use super::Config;
 use crate::element::Element;
 use crate::kernel::{self, Rows};
 
@@ -27,7 +27,7 @@ impl HeadCache {
 
 /// Adds the new tokens' keys and values to one layer's `cache`, and attends with their queries.
 pub(super) fn attend(
-    config: &Config,
+    config: &Hyperparameters,
     cache: &mut [HeadCache],
     queries: &[f32],
     keys: &[f32],

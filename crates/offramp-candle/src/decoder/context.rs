@@ -6,10 +6,11 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 
 use candle_core::{DType, Tensor};
+use offramp_model::Hyperparameters;
 
 use super::attention::HeadCache;
 use super::on_device::extend;
-use super::{Config, Decoder};
+use super::{Decoder, rope};
 use crate::matrix::Matrix;
 use crate::{Error, ErrorKind};
 
@@ -39,7 +40,7 @@ impl Context {
 impl Decoder {
     /// The bytes of one token's keys and values, as [`export_kv`](Self::export_kv) writes them.
     pub fn kv_bytes_per_token(&self) -> usize {
-        let Config { layers, kv_heads, head_size, .. } = self.config;
+        let Hyperparameters { layers, kv_heads, head_size, .. } = self.config;
         layers * 2 * kv_heads * head_size * self.candle_type().unwrap_or(DType::F32).size_in_bytes()
     }
 
@@ -47,8 +48,10 @@ impl Decoder {
     ///
     /// It is part of stored keys, so it stays the same from release to release.
     pub fn kv_layout(&self) -> String {
-        let Config { layers, heads, kv_heads, head_size, norm_epsilon, rope, .. } = self.config;
-        let Config { tied, qkv_bias, output_bias, mlp_bias, head_norms, .. } = self.config;
+        let Hyperparameters { layers, heads, kv_heads, head_size, norm_epsilon, rope, .. } =
+            self.config;
+        let Hyperparameters { tied, qkv_bias, output_bias, mlp_bias, head_norms, .. } = self.config;
+        let rope = rope::name(rope);
         let element = self.candle_type().unwrap_or(DType::F32).as_str();
         let options = [tied, qkv_bias, output_bias, mlp_bias, head_norms].map(u8::from);
         format!(
@@ -69,7 +72,7 @@ impl Decoder {
         if tokens.end > context.tokens || bytes.len() != tokens.len() * self.kv_bytes_per_token() {
             return Err(invalid("the context or the buffer does not match those tokens"));
         }
-        let Config { kv_heads, head_size, .. } = self.config;
+        let Hyperparameters { kv_heads, head_size, .. } = self.config;
         if self.candle_type().is_some() && !tokens.is_empty() {
             let parts =
                 context.on_device.iter().map(|all| all.narrow(1, tokens.start, tokens.len()));
@@ -99,7 +102,7 @@ impl Decoder {
         if !bytes.len().is_multiple_of(self.kv_bytes_per_token()) {
             return Err(invalid("the bytes are not those of whole tokens"));
         }
-        let Config { layers, kv_heads, head_size, .. } = self.config;
+        let Hyperparameters { layers, kv_heads, head_size, .. } = self.config;
         let tokens = bytes.len() / self.kv_bytes_per_token();
         match self.model.embedding.device().zip(self.candle_type()).filter(|_| tokens > 0) {
             Some((device, element)) => {

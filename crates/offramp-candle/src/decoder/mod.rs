@@ -11,28 +11,28 @@ mod sampler;
 mod synthetic;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::Config;
 pub use context::Context;
-use model::Model;
+use model::{Listed, Model};
+use offramp_model::{Hyperparameters, Role};
 use offramp_sched::Runtime;
 pub use sampler::Sampler;
 pub use synthetic::write_synthetic;
 
-use crate::matrix::Matrix;
+use crate::share::require_pool;
 use crate::{Embedding, Error, ErrorKind, Weights};
 
-const EMBEDDING: &str = "model.embed_tokens.weight";
-const HEAD: &str = "lm_head.weight";
+/// Hears of each layer that has been run.
+type LayerDone<'a> = &'a mut (dyn FnMut() + Send);
 
 /// A causal language model whose weights stream through a runtime. It computes where its
 /// weights do: on the current rayon pool, or [on a device](Weights::on_device).
 #[derive(Debug)]
 pub struct Decoder {
-    config: Config,
-    model: Model<Arc<Matrix>>,
+    config: Hyperparameters,
+    model: Model,
     runtime: Option<Runtime>,
     path: PathBuf,
 }
@@ -43,28 +43,18 @@ impl Decoder {
 
     /// Checks `weights` against `config`, and gives their runtime the order in which a pass uses them.
     pub fn new(config: &Config, weights: &Weights) -> Result<Self, Error> {
-        let mut order = Vec::new();
-        let model = Model::build(config, |name, shape| {
-            // Some tied checkpoints keep only the head.
-            let only_head = name == EMBEDDING
-                && config.tied
-                && !weights.contains(EMBEDDING)
-                && weights.contains(HEAD);
-            let matrix = weights.shaped(if only_head { HEAD } else { name }, shape)?;
-            order.push(matrix.clone());
-            Ok::<_, Error>(matrix)
-        })?;
-        let surplus = format!("model.layers.{}.input_layernorm.weight", config.layers);
-        if weights.contains(&surplus) {
-            let cause = format!(
-                "it has {surplus:?}, and the configuration says that there are only {} layers",
-                config.layers
-            );
-            return Err(Error::in_file(ErrorKind::InvalidData, weights.path(), cause));
+        let Config { description, hyperparameters } = config;
+        description.check_tensors(weights.path(), weights.tensors())?;
+        let [embedding, head] = description.tables(weights.tensors(), &weights.files);
+        let tables = [weights.matrix(embedding)?, weights.matrix(head)?];
+        let (mut listed, mut order) = (Listed::new(), Vec::new());
+        for part in description.parts().iter().filter(|part| part.role == Role::Dense) {
+            let matrix = weights.matrix(&part.name)?;
+            listed.insert(&part.name, matrix.clone());
+            order.push(matrix);
         }
         // Lookups are not steps, so the embedding is one only as a tied head.
-        let embedding = order.remove(0);
-        order.extend(config.tied.then_some(embedding));
+        order.push(tables[1].clone());
         if let Some(runtime) = weights.runtime() {
             runtime.set_trace(
                 order
@@ -74,8 +64,8 @@ impl Decoder {
             )?;
         }
         Ok(Self {
-            config: config.clone(),
-            model,
+            config: *hyperparameters,
+            model: Model::new(&listed, hyperparameters.layers, tables),
             runtime: weights.runtime().cloned(),
             path: weights.path().into(),
         })
@@ -85,14 +75,30 @@ impl Decoder {
     ///
     /// After a failure the context is as it was.
     pub fn forward(&self, tokens: &[u32], context: &mut Context) -> Result<Vec<f32>, Error> {
+        self.forward_with_progress(tokens, context, |_| ())
+    }
+
+    /// As [`forward`](Self::forward). After each layer, `progress` hears the share of the work that is done.
+    pub fn forward_with_progress(
+        &self,
+        tokens: &[u32],
+        context: &mut Context,
+        mut progress: impl FnMut(f64) + Send,
+    ) -> Result<Vec<f32>, Error> {
         if tokens.is_empty() {
             return Err(Error::new(ErrorKind::InvalidRequest, "there are no tokens to run"));
         }
+        self.config.check_length(context.tokens + tokens.len())?;
+        require_pool()?;
         self.adopt(context)?;
-        let before = context.tokens;
+        let (before, all, mut done) = (context.tokens, tokens.len() * self.config.layers, 0);
         let mut run = || {
-            let mut passes = tokens.chunks(Self::MAX_TOKENS_PER_PASS);
-            passes.try_fold(Vec::new(), |_, tokens| self.pass(tokens, context))
+            tokens.chunks(Self::MAX_TOKENS_PER_PASS).try_fold(Vec::new(), |_, tokens| {
+                self.pass(tokens, context, &mut || {
+                    done += tokens.len();
+                    progress(done as f64 / all as f64);
+                })
+            })
         };
         // On a pool thread, no parallel loop has to put the caller to sleep. A GPU's stream may be this thread's own.
         let logits =
@@ -100,14 +106,23 @@ impl Decoder {
         logits.inspect_err(|_| self.truncate(context, before))
     }
 
-    fn pass(&self, tokens: &[u32], context: &mut Context) -> Result<Vec<f32>, Error> {
+    fn pass(
+        &self,
+        tokens: &[u32],
+        context: &mut Context,
+        layer_done: LayerDone,
+    ) -> Result<Vec<f32>, Error> {
         let _pass = self.runtime.as_ref().map(Runtime::pass);
         let rows = Embedding { table: self.model.embedding.clone() }.lookup(tokens)?;
         let logits = match self.model.embedding.device() {
-            Some(device) => {
-                self.pass_on_device(device, rows, context.tokens, &mut context.on_device)?
-            }
-            None => self.pass_on_cpu(rows, context)?,
+            Some(device) => self.pass_on_device(
+                device,
+                rows,
+                context.tokens,
+                &mut context.on_device,
+                layer_done,
+            )?,
+            None => self.pass_on_cpu(rows, context, layer_done)?,
         };
         self.append(context, tokens);
         if logits.iter().any(|logit| !logit.is_finite()) {

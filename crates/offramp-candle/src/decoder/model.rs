@@ -1,99 +1,66 @@
-//! Which tensors a model has, by name and shape, and in which order a pass uses them.
+//! A model's tensors, by the part that each has in a pass.
 
-use super::{Config, EMBEDDING, HEAD};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::Linear;
+use crate::matrix::Matrix;
 
 #[derive(Debug)]
-pub(super) struct Model<T> {
-    pub(super) embedding: T,
-    pub(super) layers: Vec<Layer<T>>,
-    pub(super) norm: T,
-    /// `None` if it is tied to the embedding.
-    pub(super) head: Option<T>,
+pub(super) struct Model {
+    pub(super) embedding: Arc<Matrix>,
+    pub(super) layers: Vec<Layer>,
+    pub(super) norm: Arc<Matrix>,
+    pub(super) head: Linear,
 }
 
 #[derive(Debug)]
-pub(super) struct Layer<T> {
-    pub(super) attention_norm: T,
-    pub(super) query: Projection<T>,
-    pub(super) key: Projection<T>,
-    pub(super) value: Projection<T>,
+pub(super) struct Layer {
+    pub(super) attention_norm: Arc<Matrix>,
+    pub(super) query: Linear,
+    pub(super) key: Linear,
+    pub(super) value: Linear,
     /// For queries, then for keys.
-    pub(super) head_norms: Option<[T; 2]>,
-    pub(super) output: Projection<T>,
-    pub(super) mlp_norm: T,
-    pub(super) gate: Projection<T>,
-    pub(super) up: Projection<T>,
-    pub(super) down: Projection<T>,
+    pub(super) head_norms: Option<(Arc<Matrix>, Arc<Matrix>)>,
+    pub(super) output: Linear,
+    pub(super) mlp_norm: Arc<Matrix>,
+    pub(super) gate: Linear,
+    pub(super) up: Linear,
+    pub(super) down: Linear,
 }
 
-#[derive(Debug)]
-pub(super) struct Projection<T> {
-    pub(super) weight: T,
-    pub(super) bias: Option<T>,
-}
+/// The tensors that the description lists, and no others: transformers ignores a bias that it does not expect.
+pub(super) type Listed<'a> = HashMap<&'a str, Arc<Matrix>>;
 
-impl<T> Model<T> {
-    /// Calls `get` with each tensor's name and shape, in the order of use.
-    pub(super) fn build<E>(
-        config: &Config,
-        mut get: impl FnMut(&str, &[usize]) -> Result<T, E>,
-    ) -> Result<Self, E> {
-        let table = [config.vocabulary, config.hidden];
-        Ok(Self {
-            embedding: get(EMBEDDING, &table)?,
-            layers: (0..config.layers)
-                .map(|index| {
-                    Layer::build(config, &mut |name, shape| {
-                        get(&format!("model.layers.{index}.{name}"), shape)
-                    })
-                })
-                .collect::<Result<_, _>>()?,
-            norm: get("model.norm.weight", &[config.hidden])?,
-            head: (!config.tied).then(|| get(HEAD, &table)).transpose()?,
-        })
+impl Model {
+    pub(super) fn new(listed: &Listed, layers: usize, [embedding, head]: [Arc<Matrix>; 2]) -> Self {
+        Self {
+            embedding,
+            layers: (0..layers).map(|index| Layer::new(listed, index)).collect(),
+            norm: listed["model.norm.weight"].clone(),
+            head: Linear { weight: head, bias: None },
+        }
     }
 }
 
-impl<T> Layer<T> {
-    fn build<E>(
-        config: &Config,
-        get: &mut impl FnMut(&str, &[usize]) -> Result<T, E>,
-    ) -> Result<Self, E> {
-        let &Config { hidden, intermediate, head_size, qkv_bias, output_bias, mlp_bias, .. } =
-            config;
-        let (queries, keys) = (config.heads * head_size, config.kv_heads * head_size);
-        Ok(Self {
-            attention_norm: get("input_layernorm.weight", &[hidden])?,
-            query: Projection::build(get, "self_attn.q_proj", [queries, hidden], qkv_bias)?,
-            key: Projection::build(get, "self_attn.k_proj", [keys, hidden], qkv_bias)?,
-            value: Projection::build(get, "self_attn.v_proj", [keys, hidden], qkv_bias)?,
-            head_norms: match config.head_norms {
-                true => Some([
-                    get("self_attn.q_norm.weight", &[head_size])?,
-                    get("self_attn.k_norm.weight", &[head_size])?,
-                ]),
-                false => None,
-            },
-            output: Projection::build(get, "self_attn.o_proj", [hidden, queries], output_bias)?,
-            mlp_norm: get("post_attention_layernorm.weight", &[hidden])?,
-            gate: Projection::build(get, "mlp.gate_proj", [intermediate, hidden], mlp_bias)?,
-            up: Projection::build(get, "mlp.up_proj", [intermediate, hidden], mlp_bias)?,
-            down: Projection::build(get, "mlp.down_proj", [hidden, intermediate], mlp_bias)?,
-        })
-    }
-}
-
-impl<T> Projection<T> {
-    fn build<E>(
-        get: &mut impl FnMut(&str, &[usize]) -> Result<T, E>,
-        prefix: &str,
-        shape: [usize; 2],
-        has_bias: bool,
-    ) -> Result<Self, E> {
-        let weight = get(&format!("{prefix}.weight"), &shape)?;
-        Ok(Self {
-            weight,
-            bias: has_bias.then(|| get(&format!("{prefix}.bias"), &shape[..1])).transpose()?,
-        })
+impl Layer {
+    fn new(listed: &Listed, index: usize) -> Self {
+        let get = |name: &str, part: &str| {
+            listed.get(format!("model.layers.{index}.{name}.{part}").as_str()).cloned()
+        };
+        let weight = |name| get(name, "weight").expect("every layer of these architectures has it");
+        let linear = |name| Linear { weight: weight(name), bias: get(name, "bias") };
+        Self {
+            attention_norm: weight("input_layernorm"),
+            query: linear("self_attn.q_proj"),
+            key: linear("self_attn.k_proj"),
+            value: linear("self_attn.v_proj"),
+            head_norms: get("self_attn.q_norm", "weight").zip(get("self_attn.k_norm", "weight")),
+            output: linear("self_attn.o_proj"),
+            mlp_norm: weight("post_attention_layernorm"),
+            gate: linear("mlp.gate_proj"),
+            up: linear("mlp.up_proj"),
+            down: linear("mlp.down_proj"),
+        }
     }
 }

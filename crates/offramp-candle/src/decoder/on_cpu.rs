@@ -1,15 +1,14 @@
 //! One pass with our own kernel, on plain slices.
 
 use std::iter::zip;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::attention::{self, HeadCache};
-use super::model::{Layer, Model, Projection};
-use super::{Context, Decoder, rope};
+use super::model::{Layer, Model};
+use super::{Context, Decoder, LayerDone, rope};
 use crate::matrix::Matrix;
-use crate::{Error, Linear, kernel};
+use crate::{Error, kernel};
 
 /// Fewer elements than this are not worth handing to another thread.
 const TASK_ELEMENTS: usize = 1 << 14;
@@ -20,10 +19,11 @@ impl Decoder {
         &self,
         mut hidden: Vec<f32>,
         context: &mut Context,
+        layer_done: LayerDone,
     ) -> Result<Vec<f32>, Error> {
-        let Model { embedding, layers, norm, head } = &self.model;
-        let turns = self.config.rope.turns(
-            self.config.head_size,
+        let Model { layers, norm, head, .. } = &self.model;
+        let turns = rope::turns(
+            &self.config,
             context.tokens..context.tokens + hidden.len() / self.config.hidden,
         );
 
@@ -32,14 +32,15 @@ impl Decoder {
             add(&mut hidden, &attended);
             let mixed = self.mlp(layer, &hidden)?;
             add(&mut hidden, &mixed);
+            layer_done();
         }
         let last = self.normalize(norm, &hidden[hidden.len() - self.config.hidden..])?;
-        Linear { weight: head.as_ref().unwrap_or(embedding).clone(), bias: None }.apply(&last)
+        head.apply(&last)
     }
 
     fn attention(
         &self,
-        layer: &Layer<Arc<Matrix>>,
+        layer: &Layer,
         hidden: &[f32],
         turns: &[(f32, f32)],
         cache: &mut [HeadCache],
@@ -47,7 +48,7 @@ impl Decoder {
         let input = self.normalize(&layer.attention_norm, hidden)?;
         let (mut queries, mut keys) = (layer.query.apply(&input)?, layer.key.apply(&input)?);
         let values = layer.value.apply(&input)?;
-        if let Some([query_norm, key_norm]) = &layer.head_norms {
+        if let Some((query_norm, key_norm)) = &layer.head_norms {
             (queries, keys) =
                 (self.normalize(query_norm, &queries)?, self.normalize(key_norm, &keys)?);
         }
@@ -56,7 +57,7 @@ impl Decoder {
         layer.output.apply(&attention::attend(&self.config, cache, &queries, &keys, &values))
     }
 
-    fn mlp(&self, layer: &Layer<Arc<Matrix>>, hidden: &[f32]) -> Result<Vec<f32>, Error> {
+    fn mlp(&self, layer: &Layer, hidden: &[f32]) -> Result<Vec<f32>, Error> {
         let input = self.normalize(&layer.mlp_norm, hidden)?;
         let (mut gates, values) = (layer.gate.apply(&input)?, layer.up.apply(&input)?);
         let tasks = gates.par_chunks_mut(TASK_ELEMENTS).zip(values.par_chunks(TASK_ELEMENTS));
@@ -79,12 +80,6 @@ impl Decoder {
             }
         })?;
         Ok(output)
-    }
-}
-
-impl Projection<Arc<Matrix>> {
-    fn apply(&self, inputs: &[f32]) -> Result<Vec<f32>, Error> {
-        Linear { weight: self.weight.clone(), bias: self.bias.clone() }.apply(inputs)
     }
 }
 

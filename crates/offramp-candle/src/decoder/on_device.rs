@@ -1,14 +1,14 @@
 //! One pass with candle's kernels. Only the logits are waited for.
 
 use std::iter::zip;
-use std::sync::Arc;
 
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::ops::{rms_norm, softmax_last_dim};
 use candle_nn::rotary_emb::rope_thd;
+use offramp_model::Hyperparameters;
 
-use super::model::{Layer, Model, Projection};
-use super::{Config, Decoder};
+use super::model::{Layer, Model};
+use super::{Decoder, LayerDone, rope};
 use crate::Linear;
 use crate::matrix::Matrix;
 
@@ -28,6 +28,7 @@ impl Decoder {
         rows: Vec<f32>,
         past: usize,
         cache: &mut Vec<Tensor>,
+        layer_done: LayerDone,
     ) -> Result<Vec<f32>> {
         let Model { embedding, layers, norm, head } = &self.model;
         let tokens = rows.len() / self.config.hidden;
@@ -40,28 +41,30 @@ impl Decoder {
             let input = self.norm_on_device(&layer.mlp_norm, &hidden)?;
             let gated = (layer.gate.on_device(&input)?.silu()? * layer.up.on_device(&input)?)?;
             hidden = (layer.down.on_device(&gated)? + hidden)?;
+            layer_done();
         }
         let last = self.norm_on_device(norm, &hidden.narrow(0, tokens - 1, 1)?)?;
-        let logits = head.as_ref().unwrap_or(embedding).multiply(&last)?;
+        let logits = head.weight.multiply(&last)?;
         logits.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
     }
 
     fn attention_on_device(
         &self,
-        layer: &Layer<Arc<Matrix>>,
+        layer: &Layer,
         hidden: &Tensor,
         Positions { cos, sin, mask }: &Positions,
         cache: &mut Vec<Tensor>,
         index: usize,
     ) -> Result<Tensor> {
-        let (Config { heads, kv_heads, head_size, .. }, tokens) = (&self.config, hidden.dim(0)?);
+        let (Hyperparameters { heads, kv_heads, head_size, .. }, tokens) =
+            (&self.config, hidden.dim(0)?);
         let input = self.norm_on_device(&layer.attention_norm, hidden)?;
-        let project = |projection: &Projection<Arc<Matrix>>| {
+        let project = |projection: &Linear| {
             projection.on_device(&input)?.reshape((1, tokens, (), *head_size))
         };
         let (mut queries, mut keys) = (project(&layer.query)?, project(&layer.key)?);
         let values = project(&layer.value)?;
-        if let Some([query_norm, key_norm]) = &layer.head_norms {
+        if let Some((query_norm, key_norm)) = &layer.head_norms {
             queries = self.norm_on_device(query_norm, &queries)?;
             keys = self.norm_on_device(key_norm, &keys)?;
         }
@@ -87,17 +90,11 @@ impl Decoder {
     }
 }
 
-impl Projection<Arc<Matrix>> {
-    fn on_device(&self, input: &Tensor) -> Result<Tensor> {
-        Linear { weight: self.weight.clone(), bias: self.bias.clone() }.on_device(input)
-    }
-}
-
 impl Positions {
-    fn new(config: &Config, past: usize, hidden: &Tensor) -> Result<Self> {
+    fn new(config: &Hyperparameters, past: usize, hidden: &Tensor) -> Result<Self> {
         let (tokens, device) = (hidden.dim(0)?, hidden.device());
         let (sin, cos): (Vec<_>, Vec<_>) =
-            config.rope.turns(config.head_size, past..past + tokens).into_iter().unzip();
+            rope::turns(config, past..past + tokens).into_iter().unzip();
         let table =
             |values| Tensor::from_vec(values, (tokens, ()), device)?.to_dtype(hidden.dtype());
         let mask = (tokens > 1).then(|| {

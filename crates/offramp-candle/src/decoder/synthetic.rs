@@ -1,10 +1,8 @@
-use std::convert::Infallible;
 use std::io::{self, Write};
 
 use serde_json::{Map, json};
 
 use super::Config;
-use super::model::Model;
 use crate::element::Element;
 
 /// Writes a safetensors checkpoint for `config` with random weights, the same for the same seed.
@@ -20,11 +18,9 @@ pub fn write_synthetic(
         io::Error::new(io::ErrorKind::InvalidInput, format!("{dtype:?} is not F32, F16 or BF16"))
     };
     let element = Element::named(dtype).ok_or_else(unknown)?;
-    let mut tensors = Vec::new();
-    let Ok(_) = Model::build(config, |name, shape| {
-        tensors.push((name.to_owned(), shape.to_vec()));
-        Ok::<_, Infallible>(())
-    });
+    let stored = config.description.parts().iter().filter(|part| part.parameters() > 0);
+    let sizes = |shape: &[u64]| Vec::from_iter(shape.iter().map(|&size| size as usize));
+    let mut tensors = Vec::from_iter(stored.map(|part| (part.name.clone(), sizes(&part.shape))));
     // By name, as real checkpoints are, so that the order of use jumps about the file.
     tensors.sort();
     let (mut header, mut end) = (Map::new(), 0);

@@ -20,7 +20,7 @@ pub(crate) struct CacheOptions {
     // It is parsed later, because clap's message would show a password.
     #[arg(long, value_name = "FOLDER|URL")]
     kv_cache: Option<PathBuf>,
-    /// The most disk space in that folder, for each run at a time [default: 10GiB, or what it has already]
+    /// The most disk space in that folder. Runs at the same time each have that much until they end [default: 10GiB, or what it has already]
     #[arg(long, requires = "kv_cache", value_name = "SIZE")]
     kv_cache_size: Option<ByteSize>,
 }
@@ -45,6 +45,13 @@ impl CacheOptions {
 }
 
 impl Location {
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Folder(path, _) => Some(path),
+            Self::Pool(_) => None,
+        }
+    }
+
     pub(crate) fn load(self, runtime: &Runtime, model: &Model) -> Result<PrefixCache> {
         Ok(PrefixCache::load(runtime, model, |cache| match self {
             Self::Folder(path, size) => cache.folder(path, size.as_u64()),

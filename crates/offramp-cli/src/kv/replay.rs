@@ -40,6 +40,7 @@ struct Row {
 
 pub(super) fn run(options: &Options, json: bool) -> Result<()> {
     let trace = read(&options.trace)?;
+    crate::start_threads(None)?;
     let requested_blocks = trace.requested_blocks();
     let ratio = |hits: &[usize]| hits.iter().sum::<usize>() as f64 / requested_blocks.max(1) as f64;
     let replay = |&capacity_blocks: &usize| {

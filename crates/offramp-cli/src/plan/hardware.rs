@@ -42,7 +42,11 @@ pub(super) struct Hardware {
 impl Hardware {
     /// The files that it reads.
     pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.topology.clone().into_iter().chain(self.overlays.files())
+        self.topology
+            .clone()
+            .into_iter()
+            .chain(self.overlays.files())
+            .chain(Profile::default_path())
     }
 
     /// Unless it is named, the drive is the one that holds `input`.

@@ -11,12 +11,14 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use hardware::Hardware;
 
+use crate::files::Inputs;
+
 /// No model's configuration is larger.
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// A checkpoint's folder, a config.json, or a trace
+    /// A checkpoint's folder, a config.json, a GGUF file, a Hugging Face name, or a trace
     input: PathBuf,
     /// Write a page with the timeline, memory in each tier, and speed against budget
     #[arg(long, value_name = "FILE.html")]
@@ -40,16 +42,11 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    options.refuse_to_overwrite_inputs()?;
     let input = options.input.display();
     if options.names_a_model() {
         ensure!(
             options.machine.is_none(),
             "{input} is a model, and --machine is for traces: use --gpu, --host-memory and --disk"
-        );
-        ensure!(
-            options.input.exists(),
-            "there is no {input}: name a config.json or its folder, not a hub model"
         );
         return model::run(options, json);
     }
@@ -57,6 +54,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         options.decoding == model::Decoding::default(),
         "{input} is a trace, and --context, --batch, --budget, --bits and --kv-bits are for models"
     );
+    options.check_outputs(Inputs::default().with([&options.input]))?;
     let machine = match &options.machine {
         Some(path) => trace::read_machine(path)?,
         None => {
@@ -76,16 +74,17 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
 }
 
 impl Options {
-    fn refuse_to_overwrite_inputs(&self) -> Result<()> {
-        let named = self.machine.iter().chain([&self.input]).cloned().chain(self.hardware.files());
-        let outputs = [&self.report, &self.chrome_trace, &self.timeline];
-        crate::files::refuse_to_overwrite(named, outputs.into_iter().flatten())
+    fn check_outputs(&self, inputs: Inputs) -> Result<()> {
+        let others = self.machine.iter().cloned().chain(self.hardware.files());
+        inputs
+            .with(others)
+            .check([&self.report, &self.chrome_trace, &self.timeline].into_iter().flatten())
     }
 
     /// It goes by keys and not by parsing, so that a damaged file gets the right reader's message.
     fn names_a_model(&self) -> bool {
         let text = match fs::metadata(&self.input) {
-            Ok(entry) if entry.is_dir() => return true,
+            Ok(entry) if entry.is_dir() || offramp::model::is_gguf(&self.input) => return true,
             Ok(entry) if entry.len() > MAX_CONFIG_BYTES => return false,
             Ok(entry) if entry.is_file() => fs::read_to_string(&self.input).unwrap_or_default(),
             // A pipe can be read only once.

@@ -1,19 +1,23 @@
 //! `offramp plan` for a checkpoint or its configuration.
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use offramp::Budget;
 use offramp::forecast::{Forecast, Improvement, Priced, Question, Setup, Shape};
+use offramp::model::QUANTIZATIONS;
 use offramp::plan::timeline;
-use offramp::report::Report;
+use offramp::report::{Report, plain_name};
+use offramp::transfer::printable;
 use serde::Serialize;
 
 use super::Options;
 use crate::catalog::{rate, three_digits};
-use crate::files::save;
+use crate::files::{Inputs, save};
+use crate::speed::{duration, pace};
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "For a model")]
@@ -27,10 +31,10 @@ pub(super) struct Decoding {
     /// Memory for weights in the compute tier, as in `offramp run` [default: all that it has]
     #[arg(long, value_name = "SIZE|N%")]
     budget: Option<Budget>,
-    /// Bits a weight, such as 4.85 for Q4_K_M [default: as stored]
-    #[arg(long, value_name = "N")]
+    /// Bits a weight, as a number or a name of llama.cpp's such as Q4_K_M [default: as stored]
+    #[arg(long, value_name = "N|NAME", value_parser = bits)]
     bits: Option<f64>,
-    /// Bits of each cached key and value [default: 16]
+    /// Bits of each cached key and value [default: what `offramp run` keeps, or 16 for a model that it cannot run]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     kv_bits: Option<u8>,
 }
@@ -51,8 +55,9 @@ struct Summary<'a> {
 
 pub(super) fn run(options: &Options, json: bool) -> Result<()> {
     let Decoding { context, batch, budget, bits, kv_bits } = options.decoding;
-    let shape = Shape::open(&options.input, bits)?;
-    let setup = options.hardware.setup(&options.input)?;
+    let (shape, path) = open(&options.input, bits)?;
+    options.check_outputs(Inputs::default().with_model(&path))?;
+    let setup = options.hardware.setup(&path)?;
     let mut question = Question::new(&shape, &setup);
     question = context.into_iter().fold(question, Question::context_tokens);
     question = batch.into_iter().fold(question, Question::batch);
@@ -79,9 +84,30 @@ pub(super) fn run(options: &Options, json: bool) -> Result<()> {
     }
     for (name, value) in summary.headlines().into_iter().chain(summary.details()) {
         // Some names come from files, and must not drive the terminal.
-        writeln!(output, "{name:<13}{}", value.replace(char::is_control, "?"))?;
+        writeln!(output, "{name:<13}{}", printable(value))?;
     }
     Ok(())
+}
+
+/// The model, and where it is on this machine.
+fn open(input: &Path, bits: Option<f64>) -> Result<(Shape, PathBuf)> {
+    if input.symlink_metadata().is_ok() {
+        return Ok((Shape::open(input, bits)?, input.into()));
+    }
+    let is_file = input.extension().is_some_and(|ending| ending == "json" || ending == "gguf");
+    ensure!(!is_file, "there is no {}", input.display());
+    let (model, folder) = crate::hub::describe(&input.to_string_lossy())?;
+    let shape = Shape::new(model, bits).with_context(|| input.display().to_string())?;
+    Ok((shape, folder))
+}
+
+fn bits(text: &str) -> Result<f64> {
+    let named = QUANTIZATIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    if let Some(bits) = named.map(|&(_, bits)| bits).or(text.trim().parse().ok()) {
+        return Ok(bits);
+    }
+    let names = Vec::from_iter(QUANTIZATIONS.iter().map(|&(name, _)| name));
+    bail!("expected a number, or one of {}", names.join(", "))
 }
 
 fn write_files(options: &Options, question: &Question, summary: &Summary) -> Result<()> {
@@ -98,6 +124,7 @@ fn write_files(options: &Options, question: &Question, summary: &Summary) -> Res
         .transpose()?;
     save(options.report.as_deref(), || {
         let report = report.speed_curve("tokens/s", curve.unwrap_or_default());
+        let report = report.pass_names((1..=options.passes).map(|token| format!("Token {token}")));
         let facts =
             summary.headlines().into_iter().chain(summary.advice().take(1)).chain(summary.parts());
         facts.fold(report, |report, (name, value)| report.fact(name, value)).html()
@@ -117,24 +144,44 @@ impl Summary<'_> {
             forecast.low_tokens_per_second,
             forecast.high_tokens_per_second,
         ]
-        .map(three_digits);
-        let last_used = forecast.tiers[forecast.links.len()].name.as_str();
-        let fits = match forecast.resident {
-            true => format!("yes, in {last_used} memory"),
-            false => format!("with offload: it streams from the {last_used}"),
+        .map(pace);
+        let last_used = plain_name(&forecast.tiers[forecast.links.len()].name);
+        let mut fits = match forecast.resident {
+            true => format!("yes, all in {last_used}"),
+            false => format!("with offload: it streams from {last_used}"),
+        };
+        let runs = match (&forecast.obstacle, self.machine.gpu_link.is_some()) {
+            (Some(cause), _) => {
+                fits += ", but only under another engine";
+                format!("not with Offramp: {cause}")
+            }
+            (None, true) => "with `offramp run`, built with the `candle-cuda` feature".into(),
+            (None, false) => "with `offramp run`".into(),
         };
         let together = if forecast.batch > 1 { " for the whole batch" } else { "" };
         let speed = match forecast.is_ceiling {
-            true => format!("at most {speed} tokens/s{together}, and perhaps as few as {low}"),
-            false => format!("{speed} tokens/s{together}, likely {low} to {high}"),
+            true => format!("at best {speed}{together}, and perhaps only {low}"),
+            false => format!("{speed}{together}, likely between {low} and {high}"),
         };
         let (kv, batch, context) = (forecast.kv_bytes, forecast.batch, forecast.context_tokens);
+        let time = duration(forecast.prompt_seconds);
+        let prompt = match forecast.prompt_is_floor {
+            true => format!("at least {time} for those tokens, before arithmetic of unknown speed"),
+            false => format!("about {time} for those tokens"),
+        };
+        let kv = format!(
+            "{} for {batch} x {context} tokens, at {} bits",
+            ByteSize(kv),
+            forecast.kv_bits
+        );
         vec![
             ("model", format!("{model} in {}", ByteSize(self.weight_bytes))),
-            ("KV cache", format!("{} for {batch} x {context} tokens", ByteSize(kv))),
             ("fits", fits),
+            ("runs", runs),
+            ("KV cache", kv),
+            ("prompt", prompt),
             ("speed", speed),
-            ("limited by", forecast.limited_by.clone()),
+            ("limited by", plain_name(&forecast.limited_by)),
         ]
     }
 
@@ -152,19 +199,18 @@ impl Summary<'_> {
 
     fn details(&self) -> Vec<(&'static str, String)> {
         let (forecast, mut rows) = (self.forecast, self.parts());
-        let milliseconds = |seconds: f64| format!("{} ms", three_digits(1e3 * seconds));
         for tier in &forecast.tiers {
             let (name, kept, peak) =
-                (&tier.name, ByteSize(tier.kept_bytes), ByteSize(tier.peak_bytes));
+                (plain_name(&tier.name), ByteSize(tier.kept_bytes), ByteSize(tier.peak_bytes));
             let of =
                 tier.capacity_bytes.map_or("".into(), |bytes| format!(" of {}", ByteSize(bytes)));
             rows.push(("placement", format!("{name}: {kept}; peak {peak}{of}")));
         }
         let each = if forecast.batch > 1 { "each pass" } else { "each token" };
-        rows.push((each, format!("compute: {}", milliseconds(forecast.compute_seconds))));
+        rows.push((each, format!("compute: {}", duration(forecast.compute_seconds))));
         rows.extend(forecast.links.iter().map(|link| {
-            let (bytes, time) = (ByteSize(link.bytes), milliseconds(link.seconds));
-            (each, format!("{}: {bytes} in {time}", link.name))
+            let (bytes, time) = (ByteSize(link.bytes), duration(link.seconds));
+            (each, format!("{}: {bytes} in {time}", plain_name(&link.name)))
         }));
         rows.extend(self.advice());
         rows.extend(forecast.notes.iter().map(|note| ("note", note.clone())));
@@ -173,7 +219,7 @@ impl Summary<'_> {
 
     fn advice(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.improvements.iter().map(|Improvement { change, tokens_per_second, .. }| {
-            ("would help", format!("{change}: {} tokens/s", three_digits(*tokens_per_second)))
+            ("would help", format!("{change}: {}", pace(*tokens_per_second)))
         })
     }
 }

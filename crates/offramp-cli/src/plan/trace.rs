@@ -225,7 +225,7 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Tier names come from a file, and must not drive the terminal.
         let mut row = |name: &str, value: String| {
-            writeln!(f, "{name:<13}{}", value.replace(char::is_control, "?"))
+            writeln!(f, "{name:<13}{}", offramp::transfer::printable(value))
         };
         let (steps, tensors, live) = (self.steps, self.tensors, ByteSize(self.live_bytes));
         row("trace", format!("{steps} steps on {tensors} tensors, up to {live} alive at once"))?;

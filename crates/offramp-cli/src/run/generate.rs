@@ -4,7 +4,10 @@ use anyhow::Result;
 use offramp::Runtime;
 use offramp::candle::{Context, Decoder, Sampler};
 use offramp::prefix_cache::PrefixCache;
-use offramp::sched::Prediction;
+use offramp::sched::{Prediction, Stats};
+use serde::Serialize;
+
+use crate::progress::Progress;
 
 /// The prediction is fixed after this many tokens, so that the rest put it to the test.
 const TOKENS_BEFORE_PREDICTING: usize = 3;
@@ -14,16 +17,26 @@ pub(super) struct Request<'a> {
     pub(super) max_tokens: usize,
     pub(super) stop_ids: &'a [u32],
     pub(super) sampler: Sampler,
+    pub(super) longest_context: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum StopReason {
+    EndOfSequence,
+    TokenLimit,
+}
+
 pub(super) struct Generation {
     pub(super) prompt_tokens: usize,
     pub(super) cached_prompt_tokens: usize,
     pub(super) tokens: Vec<u32>,
+    pub(super) stop_reason: StopReason,
     /// What each token took. The first includes the prompt.
     pub(super) seconds: Vec<f64>,
     pub(super) prediction: Option<Prediction>,
+    /// Before the prompt, after it, and after the last token.
+    pub(super) stats: [Stats; 3],
 }
 
 impl Request<'_> {
@@ -31,37 +44,80 @@ impl Request<'_> {
         &self,
         runtime: &Runtime,
         decoder: &Decoder,
-        mut kv_cache: Option<&PrefixCache>,
-        mut emit: impl FnMut(u32) -> Result<()> + Send,
+        kv_cache: Option<&PrefixCache>,
+        emit: impl FnMut(u32) -> Result<()> + Send,
     ) -> Result<Generation> {
-        let (mut context, mut sampler, mut input) =
-            (Context::default(), self.sampler.clone(), self.prompt.clone());
-        let mut generation = Generation { prompt_tokens: input.len(), ..Generation::default() };
         // Staying on a pool thread saves two wake-ups a token.
-        rayon::scope(|_| {
-            loop {
-                let start = Instant::now();
-                let logits = match kv_cache.take() {
-                    Some(cache) => {
-                        let prefill = cache.prefill(&input, None)?;
-                        (context, generation.cached_prompt_tokens) =
-                            (prefill.context, prefill.restored_tokens);
-                        prefill.logits
-                    }
-                    None => decoder.forward(&input, &mut context)?,
-                };
-                let id = sampler.sample(&logits);
-                generation.seconds.push(start.elapsed().as_secs_f64());
-                generation.tokens.push(id);
-                if generation.tokens.len() <= TOKENS_BEFORE_PREDICTING {
-                    generation.prediction = runtime.stats().prediction;
-                }
-                emit(id)?;
-                if generation.tokens.len() == self.max_tokens || self.stop_ids.contains(&id) {
-                    return Ok(generation);
-                }
-                input = vec![id];
+        rayon::scope(|_| self.generate(runtime, decoder, kv_cache, emit))
+    }
+
+    fn generate(
+        &self,
+        runtime: &Runtime,
+        decoder: &Decoder,
+        kv_cache: Option<&PrefixCache>,
+        mut emit: impl FnMut(u32) -> Result<()>,
+    ) -> Result<Generation> {
+        let (before, mut start) = (runtime.stats(), Instant::now());
+        let restored = kv_cache.map(|cache| cache.restore(&self.prompt, None)).transpose()?;
+        let mut context = restored.unwrap_or_default();
+        let cached_prompt_tokens = context.tokens();
+        self.warn_past_context(0, self.prompt.len());
+        let mut logits = prefill(decoder, &self.prompt[cached_prompt_tokens..], &mut context)?;
+        // Now too, so that a run that is interrupted keeps its prompt.
+        kv_cache.iter().try_for_each(|cache| cache.store(&self.prompt, &context, None))?;
+        let after_prompt = runtime.stats();
+
+        let (mut sampler, mut sequence) = (self.sampler.clone(), self.prompt.clone());
+        let (mut seconds, mut prediction) = (Vec::new(), None);
+        let stop_reason = loop {
+            let id = sampler.sample(&logits);
+            seconds.push(start.elapsed().as_secs_f64());
+            sequence.push(id);
+            if seconds.len() <= TOKENS_BEFORE_PREDICTING {
+                prediction = runtime.stats().prediction;
             }
+            emit(id)?;
+            if self.stop_ids.contains(&id) {
+                break StopReason::EndOfSequence;
+            } else if seconds.len() == self.max_tokens {
+                break StopReason::TokenLimit;
+            }
+            self.warn_past_context(context.tokens(), sequence.len());
+            start = Instant::now();
+            logits = decoder.forward(&[id], &mut context)?;
+        };
+        let stats = [before, after_prompt, runtime.stats()];
+        // The next turn's prompt starts with this reply.
+        let run = &sequence[..context.tokens()];
+        kv_cache.iter().try_for_each(|cache| cache.store(run, &context, None))?;
+        let (prompt_tokens, tokens) = (self.prompt.len(), sequence.split_off(self.prompt.len()));
+        Ok(Generation {
+            prompt_tokens,
+            cached_prompt_tokens,
+            tokens,
+            stop_reason,
+            seconds,
+            prediction,
+            stats,
         })
     }
+
+    /// Says so when a sequence that grows from one length to the other outgrows the model.
+    fn warn_past_context(&self, from: usize, to: usize) {
+        if let Some(most) =
+            self.longest_context.filter(|most| (from as u64..to as u64).contains(most))
+        {
+            note!(
+                "warning: the sequence is now past the model's context of {most} tokens, so its output may be poor"
+            );
+        }
+    }
+}
+
+fn prefill(decoder: &Decoder, tokens: &[u32], context: &mut Context) -> Result<Vec<f32>> {
+    let all = tokens.len() as u64;
+    let mut progress = Progress::of_tokens(format!("Running the prompt of {all} tokens"));
+    let show = |share: f64| progress.set((share * all as f64) as u64, all);
+    Ok(decoder.forward_with_progress(tokens, context, show)?)
 }

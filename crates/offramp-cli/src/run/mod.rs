@@ -2,24 +2,34 @@
 
 mod generate;
 mod options;
-mod progress;
+mod output;
+mod phase;
+mod prompt;
 mod record;
 mod report;
+mod sampling;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use generate::Request;
+use offramp::calibration::Profile;
 use offramp::candle::Sampler;
 use offramp::rdma::Client;
 use offramp::text::Tokenizer;
 use offramp::{Budget, Model, Remote, Runtime};
 pub(crate) use options::Options;
+use output::Output;
 use report::Report;
+
+use crate::files::Inputs;
+use crate::progress::Progress;
 
 const SYNTHETIC_SEED: u64 = 0;
 const SYNTHETIC_PROMPT: [u32; 4] = [1, 2, 3, 4];
@@ -29,8 +39,17 @@ const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let remote = options.remote.as_deref().map(|url| remote(url, options)).transpose()?;
     let kv_cache = options.kv_cache.locate()?;
+    let text = options.model.as_ref().map(|_| options.prompt.text()).transpose()?.flatten();
+    let others = [options.prompt.file(), options.token.token_file.as_deref()];
+    let mut inputs =
+        Inputs::default().with(others.into_iter().flatten()).with(Profile::default_path());
+    if let Some(folder) = kv_cache.as_ref().and_then(|place| place.folder()) {
+        inputs = inputs.with_some(folder, |name| name.starts_with("kv-v"));
+    }
+    // Also before a download, which may be long.
+    options.files.check(&inputs)?;
     let folder = options.model.as_deref().map(locate).transpose()?;
-    options.files.refuse_to_overwrite(folder.clone())?;
+    options.files.check(&folder.as_deref().into_iter().fold(inputs, Inputs::with_model))?;
     let (model, budget) = match &folder {
         Some(folder) => (Model::open(folder)?, options.budget),
         None => {
@@ -42,53 +61,46 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
             (model, options.budget.or(Some(Budget::Percent(25.0))))
         }
     };
-    let tokenizer =
-        folder.as_ref().filter(|_| options.prompt.is_some()).map(Tokenizer::open).transpose()?;
-    let seed = options.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32));
+    let tokenizer = folder.as_ref().filter(|_| text.is_some()).map(Tokenizer::open).transpose()?;
+    let prompt = match text.as_deref().zip(tokenizer.as_ref()) {
+        Some((text, tokenizer)) => options.prompt.encode(text, tokenizer)?,
+        None if options.prompt.prompt_ids.is_empty() => SYNTHETIC_PROMPT.to_vec(),
+        None => options.prompt.prompt_ids.clone(),
+    };
+    let (description, max_tokens) = (model.config().description(), options.tokens as usize);
+    description.decoder()?.check_length(prompt.len() + max_tokens - 1)?;
+    let (sampling, notice) = options.sampling.resolve(description.generation())?;
+    let seed =
+        options.sampling.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32));
     let request = Request {
-        prompt: prompt_ids(options, tokenizer.as_ref())?,
-        max_tokens: options.tokens as usize,
+        sampler: Sampler::with_settings(sampling, seed, &prompt),
+        prompt,
+        max_tokens,
         stop_ids: if options.ignore_eos { &[] } else { model.config().stop_ids() },
-        sampler: Sampler::new(options.temperature, seed),
+        longest_context: description.longest_context(),
     };
 
-    let mut text = String::new();
-    let mut stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
-    let mut echo = options.prompt.clone().filter(|_| !options.chat);
     let runtime = build_runtime(options, &model, budget, remote.clone())?;
-    let threads =
-        rayon::ThreadPoolBuilder::new().num_threads(options.threads.map_or(0, usize::from));
-    runtime.placement().on_node(|| threads.build_global())?;
-    runtime.notes().iter().for_each(|sentence| note!("{sentence}"));
-    let kv_cache =
-        kv_cache.map(|place| progress::showing(&runtime, || place.load(&runtime, &model)));
+    runtime.placement().on_node(|| crate::start_threads(options.threads))?;
+    runtime.notes().iter().chain(&notice).for_each(|sentence| note!("{sentence}"));
+    let kv_cache = kv_cache.map(|place| loading(&runtime, || place.load(&runtime, &model)));
     let (kv_cache, mut uncached) = (kv_cache.transpose()?, None);
     let decoder = match &kv_cache {
         Some(cache) => cache.decoder(),
-        None => uncached.insert(progress::load(&runtime, &model)?),
+        None => uncached.insert(loading(&runtime, || runtime.load(&model))?),
     };
     options.files.start(&runtime, request.prompt.len());
-    let generation = request.run(&runtime, decoder, kv_cache.as_ref(), |id| {
-        let piece = match &mut stream {
-            Some(stream) => stream.push(id)?,
-            None => format!("{}{id}", if text.is_empty() { "" } else { " " }),
-        };
-        text += &piece;
-        if !json {
-            write!(io::stdout(), "{}{piece}", echo.take().unwrap_or_default())?;
-            io::stdout().flush()?;
-        }
-        Ok(())
-    });
-    if !json && !text.is_empty() {
-        writeln!(io::stdout())?;
-    }
+    let stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
+    let mut output = Output::new(stream, text.filter(|_| !options.prompt.is_chat()), !json);
+    let generation = request.run(&runtime, decoder, kv_cache.as_ref(), |id| output.push(id));
+    let reply = output.finish();
     let mut report = Report::new(generation?, &runtime, &model);
-    report.text = tokenizer.is_some().then_some(text);
-    report.seed = (options.temperature > 0.0).then_some(seed);
+    report.text = reply?;
+    report.seed = sampling.temperature.filter(|&temperature| temperature > 0.0).map(|_| seed);
     let title =
         options.model.as_ref().map_or("A synthetic model".into(), |name| name.to_string_lossy());
-    options.files.write(&runtime, &title, &report.headlines())?;
+    // A disk that has filled up since the check must not cost the result too.
+    let written = options.files.write(&runtime, &title, &report);
     drop((kv_cache, uncached, runtime));
     if let Some(Remote::Valkey(client)) = remote {
         client.wait_for_stores(PATIENCE_AT_EXIT);
@@ -96,8 +108,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
 
     if folder.is_none() {
         let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)), None)?;
-        let resident =
-            request.run(&runtime, &progress::load(&runtime, &model)?, None, |_| Ok(()))?;
+        let decoder = loading(&runtime, || runtime.load(&model))?;
+        let request = Request { longest_context: None, ..request };
+        let resident = request.run(&runtime, &decoder, None, |_| Ok(()))?;
         ensure!(
             resident.tokens == report.tokens,
             "the tokens differ from a resident run's, {:?}",
@@ -107,9 +120,27 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     }
     match json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?,
-        false => note!("\n{}", report.to_string().trim_end()),
+        false => _ = write!(io::stderr(), "\n{report}"),
     }
-    Ok(())
+    written
+}
+
+/// Shows `runtime` filling while `load` runs, if a thread can be had for that.
+fn loading<T>(runtime: &Runtime, load: impl FnOnce() -> T) -> T {
+    let (mut progress, (running, ended)) =
+        (Progress::of_bytes("Loading".into()), mpsc::channel::<()>());
+    let show = move || {
+        while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            let moved = runtime.stats().links.iter().map(|link| link.bytes).sum();
+            progress.set(moved, runtime.budget_bytes());
+        }
+    };
+    thread::scope(|scope| {
+        _ = thread::Builder::new().spawn_scoped(scope, show);
+        let loaded = load();
+        drop(running);
+        loaded
+    })
 }
 
 fn remote(url: &str, options: &Options) -> Result<Remote> {
@@ -125,24 +156,19 @@ fn locate(model: &Path) -> Result<PathBuf> {
     if model.is_dir() {
         return Ok(model.to_owned());
     }
+    if model.exists() && offramp::model::is_gguf(model) {
+        bail!(
+            "{} is a GGUF file, which only `offramp plan` reads: name a folder with safetensors weights",
+            model.display()
+        );
+    }
     if model.exists() {
         bail!(
             "{} is a file: name the folder that holds config.json and the weights",
             model.display()
         );
     }
-    progress::download(&model.to_string_lossy())
-}
-
-fn prompt_ids(options: &Options, tokenizer: Option<&Tokenizer>) -> Result<Vec<u32>> {
-    let ids = match options.prompt.as_deref().zip(tokenizer) {
-        Some((message, tokenizer)) if options.chat => tokenizer.encode_chat(message)?,
-        Some((text, tokenizer)) => tokenizer.encode(text)?,
-        None if options.prompt_ids.is_empty() => SYNTHETIC_PROMPT.to_vec(),
-        None => options.prompt_ids.clone(),
-    };
-    ensure!(!ids.is_empty(), "the prompt is empty");
-    Ok(ids)
+    crate::hub::download(&model.to_string_lossy())
 }
 
 fn build_runtime(

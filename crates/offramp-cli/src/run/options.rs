@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, ValueEnum, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use offramp::Pick;
 use offramp::transfer::IoMode;
 use offramp::{Budget, Device};
@@ -8,10 +8,8 @@ use offramp::{Budget, Device};
 use crate::token::TokenSource;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("input").args(["prompt", "prompt_ids"]))]
 pub(crate) struct Options {
     /// A folder or a Hugging Face name. Without one, a synthetic model is checked against a resident run
-    #[arg(requires = "input")]
     pub(super) model: Option<PathBuf>,
     /// Memory for weights where they are computed with: a size such as 6GiB, or a share of the checkpoint such as 25% [default: from free memory]
     #[arg(long, value_name = "SIZE|N%")]
@@ -22,27 +20,16 @@ pub(crate) struct Options {
     /// Where to compute
     #[arg(long, default_value = "auto", value_name = "auto|cpu|cuda[:N]")]
     pub(super) device: Device,
-    /// The text to continue
-    #[arg(long, requires = "model", value_name = "TEXT", allow_hyphen_values = true)]
-    pub(super) prompt: Option<String>,
-    /// The prompt as token ids, which needs no tokenizer
-    #[arg(long, value_name = "1,2,3", value_delimiter = ',', value_parser = |id: &str| id.trim().parse::<u32>())]
-    pub(super) prompt_ids: Vec<u32>,
-    /// Put the prompt in the model's own chat template
-    #[arg(long, requires = "prompt", conflicts_with = "prompt_ids")]
-    pub(super) chat: bool,
+    #[command(flatten)]
+    pub(super) prompt: super::prompt::PromptOptions,
     /// The most tokens to generate
     #[arg(long, default_value_t = 64, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(super) tokens: u32,
     /// Go on after an end-of-sequence token
     #[arg(long)]
     pub(super) ignore_eos: bool,
-    /// Sample at this temperature. Zero takes the likeliest token
-    #[arg(long, default_value_t = 0.0, value_name = "T", value_parser = temperature)]
-    pub(super) temperature: f32,
-    /// Makes sampling repeatable [default: random, and reported]
-    #[arg(long, value_name = "N")]
-    pub(super) seed: Option<u64>,
+    #[command(flatten)]
+    pub(super) sampling: super::sampling::SamplingOptions,
     /// Compute threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub(super) threads: Option<u16>,
@@ -81,11 +68,4 @@ impl From<DiskMode> for IoMode {
             DiskMode::Buffered => Self::Buffered,
         }
     }
-}
-
-fn temperature(text: &str) -> Result<f32, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|value| (0.0..f32::INFINITY).contains(value))
-        .ok_or("expected a number, zero or more")
 }

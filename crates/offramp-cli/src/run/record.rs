@@ -9,7 +9,7 @@ use offramp::candle::Decoder;
 use offramp::report::{Report, speed_against_budget};
 use offramp::sched::Recording;
 
-use crate::files::{refuse_to_overwrite, save};
+use crate::files::{Inputs, save};
 
 /// Enough to show the prompt and then the steady state.
 const TOKENS: usize = 4;
@@ -35,22 +35,17 @@ impl Files {
         [&self.report, &self.chrome_trace, &self.save_trace, &self.save_machine]
     }
 
-    pub(super) fn refuse_to_overwrite(&self, model: Option<PathBuf>) -> Result<()> {
-        refuse_to_overwrite(model.into_iter(), self.paths().into_iter().flatten())
+    pub(super) fn check(&self, inputs: &Inputs) -> Result<()> {
+        inputs.check(self.paths().into_iter().flatten())
     }
 
     pub(super) fn start(&self, runtime: &Runtime, prompt_tokens: usize) {
         if self.paths().iter().any(|path| path.is_some()) {
-            runtime.record(TOKENS + prompt_tokens.saturating_sub(1) / Decoder::MAX_TOKENS_PER_PASS);
+            runtime.record(passes_to_record(prompt_tokens));
         }
     }
 
-    pub(super) fn write(
-        &self,
-        runtime: &Runtime,
-        title: &str,
-        facts: &[(&str, String)],
-    ) -> Result<()> {
+    pub(super) fn write(&self, runtime: &Runtime, title: &str, run: &super::Report) -> Result<()> {
         let Some(Recording { trace, machine, timeline, .. }) = runtime.recording() else {
             return Ok(());
         };
@@ -60,7 +55,29 @@ impl Files {
         save(self.chrome_trace.as_deref(), || report.chrome_trace())?;
         save(self.report.as_deref(), || {
             let page = report.speed_curve("tokens/s", speed_against_budget(&trace, &machine));
-            facts.iter().fold(page, |page, (name, value)| page.fact(*name, value)).html()
+            let page =
+                page.pass_names(pass_names(run, timeline.steps.len() / trace.steps().len().max(1)));
+            run.headlines()
+                .into_iter()
+                .fold(page, |page, (name, value)| page.fact(name, value))
+                .html()
         })
     }
+}
+
+/// The names of the last `count` passes that were recorded. The prompt's last one gives the first token.
+fn pass_names(run: &super::Report, count: usize) -> Vec<String> {
+    let parts =
+        (run.prompt_tokens - run.cached_prompt_tokens).div_ceil(Decoder::MAX_TOKENS_PER_PASS);
+    let prompt = (1..=parts).map(|part| match parts {
+        1 => "Prompt".into(),
+        _ => format!("Prompt, part {part}"),
+    });
+    let tokens = (2..=run.tokens.len()).map(|token| format!("Token {token}"));
+    let mut names = Vec::from_iter(prompt.chain(tokens).take(passes_to_record(run.prompt_tokens)));
+    names.split_off(names.len().saturating_sub(count))
+}
+
+fn passes_to_record(prompt_tokens: usize) -> usize {
+    TOKENS + prompt_tokens.saturating_sub(1) / Decoder::MAX_TOKENS_PER_PASS
 }

@@ -43,7 +43,7 @@ struct Best {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    crate::files::refuse_to_overwrite(options.from.iter().cloned(), options.svg.iter())?;
+    crate::files::Inputs::default().with(&options.from).check(&options.svg)?;
     let topology = &match &options.from {
         Some(path) if path.as_os_str() == "-" => Topology::read(io::stdin().lock())?,
         Some(path) => Topology::open(path)?,

@@ -9,7 +9,7 @@ use super::retry::{Cause, Failure, retrying};
 use super::select::{self, Extent};
 use super::snapshot::Snapshot;
 use super::verify::Wanted;
-use super::{Description, Listener, settings};
+use super::{Listener, Outline, settings};
 
 pub(super) struct Job<'a, 'b> {
     pub(super) model: &'a str,
@@ -20,7 +20,7 @@ pub(super) struct Job<'a, 'b> {
 }
 
 impl Job<'_, '_> {
-    pub(super) fn run(mut self) -> Result<Description, Failure> {
+    pub(super) fn run(mut self) -> Result<Outline, Failure> {
         let cached = self.cache.commit(self.revision());
         if let Some(variable) = settings::offline() {
             let commit = cached.ok_or(Failure::fatal("it is not a folder or in the cache"));
@@ -65,7 +65,7 @@ impl Job<'_, '_> {
         self.revision.unwrap_or("main")
     }
 
-    fn read_hub(&mut self, client: &Client, listing: &Listing) -> Result<Description, Failure> {
+    fn read_hub(&mut self, client: &Client, listing: &Listing) -> Result<Outline, Failure> {
         let (commit, folder) = (&*listing.commit, self.cache.snapshot(&listing.commit));
         let (snapshot, listener) =
             (Snapshot { cache: &self.cache, client, commit }, &mut self.listener);
@@ -80,7 +80,7 @@ impl Job<'_, '_> {
         let weights = select::small_files(&folder, &names, self.extent, &mut fetch)?;
         let weights = weights.iter().map(|name| listed(name)).collect::<Result<Vec<_>, _>>()?;
         if self.extent == Extent::Everything {
-            crate::require_runnable(&folder)?;
+            crate::Description::without_weights(&folder)?.decoder()?;
             if weights.is_empty() {
                 Err(select::no_weights())?;
             }
@@ -101,14 +101,10 @@ impl Job<'_, '_> {
             // A read-only cache is still good for this run.
             let _ = self.cache.set_commit(self.revision(), commit);
         }
-        Ok(Description { folder, weight_bytes: total(sizes) })
+        Ok(Outline { folder, weight_bytes: total(sizes) })
     }
 
-    fn read_cache(
-        &mut self,
-        commit: &str,
-        listing: Option<&Listing>,
-    ) -> Result<Description, Failure> {
+    fn read_cache(&mut self, commit: &str, listing: Option<&Listing>) -> Result<Outline, Failure> {
         let (cache, folder) = (&self.cache, self.cache.snapshot(commit));
         let weights = walk(cache, commit, self.extent, &mut |name| {
             let entry = folder.join(name);
@@ -122,7 +118,7 @@ impl Job<'_, '_> {
             }))
         })?;
         let sizes = weights.iter().map(|name| size_of_file(&folder.join(name))).collect();
-        Ok(Description { weight_bytes: total(sizes), folder })
+        Ok(Outline { weight_bytes: total(sizes), folder })
     }
 
     /// Whether a snapshot has all its files, whatever they hold.

@@ -39,18 +39,7 @@ use job::Job;
 use retry::Cause;
 use select::Extent;
 
-use crate::{Error, ErrorKind};
-
-/// The folder that holds the hub model `name`, after downloading what the cache lacks.
-///
-/// It is [`Download::fetch`] with `progress` as [`Download::on_progress`], and with notices printed
-/// on standard error.
-pub fn download(
-    name: &str,
-    progress: impl FnMut(&str, u64, Option<u64>),
-) -> Result<PathBuf, Error> {
-    Download::new(name).on_progress(progress).fetch()
-}
+use crate::{Description, Error, ErrorKind};
 
 /// A request for a model on the Hugging Face hub.
 ///
@@ -71,12 +60,19 @@ struct Listener<'a> {
 
 /// A hub model without its weights.
 #[derive(Clone, Debug)]
-pub struct Description {
+pub struct Outline {
     folder: PathBuf,
     weight_bytes: Option<u64>,
 }
 
-impl Description {
+impl Outline {
+    /// What its small files say, with the size of its weights.
+    pub fn description(&self) -> Result<Description, Error> {
+        let mut description = Description::without_weights(&self.folder)?;
+        self.weight_bytes.into_iter().for_each(|bytes| description.weigh(bytes));
+        Ok(description)
+    }
+
     /// The folder with the model's configs and shard index. It may hold some of the weights too.
     pub fn folder(&self) -> &Path {
         &self.folder
@@ -117,11 +113,11 @@ impl<'a> Download<'a> {
     }
 
     /// Fetches only what describes the model, of any architecture: no weights and no tokenizer.
-    pub fn describe(self) -> Result<Description, Error> {
+    pub fn describe(self) -> Result<Outline, Error> {
         self.run(Extent::Description)
     }
 
-    fn run(self, extent: Extent) -> Result<Description, Error> {
+    fn run(self, extent: Extent) -> Result<Outline, Error> {
         let Self { name, listener } = self;
         let (model, revision) = name.split_once('@').map_or((&*name, None), |(m, r)| (m, Some(r)));
         let is_word = |part: &str| {

@@ -4,28 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use offramp_transfer::Checkpoint;
-use serde_json::Value;
 
 use super::retry::Failure;
-use crate::{Error, files};
+use crate::Error;
+use crate::folder::{ADAPTER, CONFIG, GENERATION, QUANTIZATION, TEXT_FILES, read_fields};
 
-const CONFIG: &str = "config.json";
 pub(super) const TEMPLATES: &str = "additional_chat_templates/";
-const MODEL_FILES: [&str; 5] = [
-    "generation_config.json",
-    "adapter_config.json",
-    "quantize_config.json",
-    "quant_config.json",
-    "hf_quant_config.json",
-];
-const TEXT_FILES: [&str; 6] = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-];
 const MAX_NAMED_FILES: usize = 40;
 
 /// How much of a model is wanted.
@@ -48,7 +32,9 @@ pub(super) fn small_files(
         TEXT_FILES.contains(&name) || template.is_some_and(|name| name.ends_with(".jinja"))
     };
     for name in names {
-        if MODEL_FILES.contains(&name.as_str()) || extent == Extent::Everything && is_text(name) {
+        let describes =
+            QUANTIZATION.contains(&name.as_str()) || name == GENERATION || name == ADAPTER;
+        if describes || extent == Extent::Everything && is_text(name) {
             obtain(&inside(name)?)?;
         }
     }
@@ -73,7 +59,7 @@ pub(super) fn require_model(names: &BTreeSet<String>, extent: Extent) -> Result<
     }
     match ending(".gguf").count() {
         0 if names.contains(CONFIG) && extent == Extent::Description => Ok(()),
-        0 if names.contains("adapter_config.json") => {
+        0 if names.contains(ADAPTER) => {
             Err(Error::unsupported("it is an adapter, which must be merged into its base model"))
         }
         0 => Err(no_weights()),
@@ -97,19 +83,9 @@ pub(super) fn no_weights() -> Error {
 
 /// The file that the config's `transformers_weights` names.
 fn named_weights(folder: &Path) -> Result<Option<String>, Failure> {
-    let text = files::read(&folder.join(CONFIG), 1 << 20)?;
     // Whoever reads the model says what is wrong with a malformed config.
-    match &serde_json::from_str::<Value>(&text).unwrap_or_default()["transformers_weights"] {
-        Value::Null => Ok(None),
-        Value::String(name)
-            if name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json") =>
-        {
-            inside(name).map(Some)
-        }
-        other => Err(Error::unsupported(format!(
-            "transformers_weights is {other}, not a safetensors file or index"
-        )))?,
-    }
+    let fields = read_fields(&folder.join(CONFIG)).unwrap_or_default();
+    crate::folder::named_weights(&fields)?.map(inside).transpose()
 }
 
 /// `name` as a listing spells it, if it stays inside the snapshot and can be printed.

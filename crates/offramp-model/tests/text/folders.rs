@@ -7,7 +7,8 @@ use crate::{bytes_file, conclude, folder, reference, streamed};
 #[test]
 fn folders_mean_what_they_mean_to_transformers() {
     let file = reference("tokenizers.json");
-    let (cases, mut differences, mut refusals) = (file["cases"].as_array().unwrap(), vec![], vec![]);
+    let (cases, mut differences, mut refusals) =
+        (file["cases"].as_array().unwrap(), vec![], vec![]);
     for case in cases {
         let mut files = case["files"].clone();
         let model = file["models"][case["model"].as_u64().unwrap() as usize].as_object().unwrap();
@@ -37,7 +38,8 @@ fn answers(tokenizer: &Tokenizer, texts: Vec<String>) -> Value {
 
 #[test]
 fn what_is_not_implemented_or_not_valid_is_refused_by_name() {
-    let settings = |fields| json!({"tokenizer.json": bytes_file(), "tokenizer_config.json": fields});
+    let settings =
+        |fields| json!({"tokenizer.json": bytes_file(), "tokenizer_config.json": fields});
     let beside = |name: &str, content| json!({"tokenizer.json": bytes_file(), name: content});
     let part = |name: &str, content| {
         let mut file = bytes_file();
@@ -65,7 +67,10 @@ fn what_is_not_implemented_or_not_valid_is_refused_by_name() {
         (beside("chat_template.json", json!({"chat_template": "a"})), "chat_template.json"),
         (beside("special_tokens_map.json", json!({"add_bos_token": true})), "add_bos_token"),
         (beside("config.json", json!({"model_type": "t5"})), "\"t5\""),
-        (part("decoder", json!({"type": "WordPiece", "prefix": "##", "cleanup": true})), "WordPiece"),
+        (
+            part("decoder", json!({"type": "WordPiece", "prefix": "##", "cleanup": true})),
+            "WordPiece",
+        ),
         (part("normalizer", json!({"type": "Precompiled"})), "Precompiled"),
         (part("post_processor", lacking), "post-processor"),
         (part("model", json!({"vocab": {"a": 0}, "merges": ["a a"]})), "\"aa\""),

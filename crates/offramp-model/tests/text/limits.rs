@@ -8,7 +8,10 @@ fn assert_refused(limit: &str, templates: impl IntoIterator<Item = String>) {
     let renderer = Renderer::new(json!({}));
     for template in templates {
         let got = renderer.render(&template, &[("user", "hi")]).map(|text| text.len());
-        assert!(got.as_ref().is_err_and(|it| it.to_string().contains(limit)), "{template:.200}: {got:?}");
+        assert!(
+            got.as_ref().is_err_and(|it| it.to_string().contains(limit)),
+            "{template:.200}: {got:?}"
+        );
     }
 }
 
@@ -84,7 +87,10 @@ fn growth_and_time_add_up_to_the_limit() {
 
 #[test]
 fn nothing_overflows_the_stack() {
-    assert_refused("64 levels", ["[n.v]", "{'k': n.v}", "[n.v] | map('list')"].map(|it| repeated("[]", it)));
+    assert_refused(
+        "64 levels",
+        ["[n.v]", "{'k': n.v}", "[n.v] | map('list')"].map(|it| repeated("[]", it)),
+    );
     let recursions = [
         "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
         "{% macro m(a=m()) %}{% endmacro %}{{ m() }}",
@@ -107,7 +113,8 @@ fn nothing_overflows_the_stack() {
     };
     assert_refused("300 chained", chains(50_000));
     assert_refused("300 chained", [format!("{{% set {} %}}", "(".repeat(50_000))]);
-    let (blocks, brackets) = ("{% if a %}".repeat(50_000), format!("{{{{ {} }}}}", "[".repeat(290)));
+    let (blocks, brackets) =
+        ("{% if a %}".repeat(50_000), format!("{{{{ {} }}}}", "[".repeat(290)));
     assert_refused("recursion", [blocks, brackets]);
     // Just inside the limits, and inside as many blocks as the parser takes.
     let renderer = Renderer::new(json!({}));

@@ -50,7 +50,8 @@ struct Renderer {
 impl Renderer {
     fn new(mut settings: Value) -> Self {
         settings["split_special_tokens"] = true.into();
-        let folder = folder(&json!({"tokenizer.json": bytes_file(), "tokenizer_config.json": settings}));
+        let folder =
+            folder(&json!({"tokenizer.json": bytes_file(), "tokenizer_config.json": settings}));
         Self { tokenizer: Tokenizer::open(&folder).unwrap(), folder }
     }
 
@@ -70,7 +71,12 @@ fn streamed(tokenizer: &Tokenizer, prompt: &[u32], ids: &[u32]) -> String {
 /// Fails with all the differences, or if more than one case in 50 was refused as unsupported.
 fn conclude(cases: usize, differences: &[String], refusals: &[String]) {
     assert!(cases > 0);
-    assert!(differences.is_empty(), "{} of {cases} differ:\n{}", differences.len(), differences.join("\n"));
+    assert!(
+        differences.is_empty(),
+        "{} of {cases} differ:\n{}",
+        differences.len(),
+        differences.join("\n")
+    );
     println!("{} of {cases} were refused:\n{}", refusals.len(), refusals.join("\n"));
     assert!(refusals.len() * 50 <= cases);
 }

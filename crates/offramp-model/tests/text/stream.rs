@@ -17,13 +17,15 @@ fn tokenizer(is_byte_level: bool) -> (Tokenizer, &'static [u8]) {
             _ => (spare.next().unwrap().to_string(), byte.into()),
         });
         file["model"]["vocab"] = spelled.collect::<Map<_, _>>().into();
-        file["decoder"] = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
+        file["decoder"] =
+            json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
     }
     let (word, bytes): (_, &[u8]) =
         if is_byte_level { ("ĠÃ©ä¸", b" \xc3\xa9\xe4\xb8") } else { ("ok", b"ok") };
     file["model"]["vocab"]["<s>"] = SPECIAL.into();
     file["model"]["vocab"][word] = WORD.into();
-    let folder = folder(&json!({"tokenizer.json": file, "tokenizer_config.json": {"bos_token": "<s>"}}));
+    let folder =
+        folder(&json!({"tokenizer.json": file, "tokenizer_config.json": {"bos_token": "<s>"}}));
     (Tokenizer::open(&folder).unwrap(), bytes)
 }
 
@@ -37,17 +39,24 @@ fn any_ids_give_every_character_as_soon_as_it_is_whole() {
     for is_byte_level in [false, true] {
         let (tokenizer, word) = tokenizer(is_byte_level);
         let bytes_of = |ids: &[u32]| -> Vec<u8> {
-            let bytes = |&id| if id == WORD { word.to_vec() } else { u8::try_from(id).into_iter().collect() };
+            let bytes = |&id| {
+                if id == WORD { word.to_vec() } else { u8::try_from(id).into_iter().collect() }
+            };
             ids.iter().flat_map(bytes).collect()
         };
         let lossy = |ids: &[u32]| -> String {
-            let marks = |stray: usize| "\u{fffd}".repeat(if is_byte_level { stray.min(1) } else { stray });
-            bytes_of(ids).utf8_chunks().map(|it| it.valid().to_owned() + &marks(it.invalid().len())).collect()
+            let marks =
+                |stray: usize| "\u{fffd}".repeat(if is_byte_level { stray.min(1) } else { stray });
+            bytes_of(ids)
+                .utf8_chunks()
+                .map(|it| it.valid().to_owned() + &marks(it.invalid().len()))
+                .collect()
         };
         for _ in 0..1000 {
             let mut all = Vec::new();
             for _ in 0..rng.usize(..12) {
-                let character = rng.choice(["a", "\n", "é", "中", "😀", "\u{fffd}"]).unwrap().as_bytes();
+                let character =
+                    rng.choice(["a", "\n", "é", "中", "😀", "\u{fffd}"]).unwrap().as_bytes();
                 all.extend(match rng.u8(..5) {
                     0 => vec![rng.choice([SPECIAL, WORD, UNKNOWN]).unwrap()],
                     1 => vec![rng.u32(..256)],
@@ -60,11 +69,17 @@ fn any_ids_give_every_character_as_soon_as_it_is_whole() {
                 shown += &stream.push(id).unwrap();
                 let so_far = lossy(&all[..=at]);
                 let held = so_far.strip_prefix(&shown).unwrap();
-                assert!(held.chars().count() <= 3 && held.chars().all(|c| c == '\u{fffd}'), "{all:?}");
+                assert!(
+                    held.chars().count() <= 3 && held.chars().all(|c| c == '\u{fffd}'),
+                    "{all:?}"
+                );
                 // What follows a prompt is the rest of the text, but for the prompt's own stray bytes.
                 let rest = streamed(&tokenizer, &all[..=at], &all[at + 1..]);
                 let whole = lossy(&all);
-                assert!([&shown, &so_far].iter().any(|start| format!("{start}{rest}") == whole), "{all:?} {at}");
+                assert!(
+                    [&shown, &so_far].iter().any(|start| format!("{start}{rest}") == whole),
+                    "{all:?} {at}"
+                );
             }
             assert_eq!(shown + &stream.finish(), lossy(&all), "{all:?}");
         }

@@ -8,16 +8,20 @@ const HI: &[(&str, &str)] = &[("user", "hi")];
 #[test]
 fn templates_render_as_in_transformers() {
     let mut file = reference("templates.json");
-    let conversations: Vec<Vec<(String, String)>> = from_value(file["conversations"].take()).unwrap();
+    let conversations: Vec<Vec<(String, String)>> =
+        from_value(file["conversations"].take()).unwrap();
     let cases: Vec<(String, usize, Option<String>)> = from_value(file["cases"].take()).unwrap();
     let renderer = Renderer::new(file["tokens"].take());
     let (mut differences, mut refusals) = (Vec::new(), Vec::new());
     for (template, conversation, wanted) in &cases {
-        let turns: Vec<_> = conversations[*conversation].iter().map(|(a, b)| (&**a, &**b)).collect();
+        let turns: Vec<_> =
+            conversations[*conversation].iter().map(|(a, b)| (&**a, &**b)).collect();
         match (renderer.render(template, &turns), wanted) {
             (Ok(got), Some(wanted)) if got == *wanted => {}
             (Err(_), None) => {}
-            (Err(error), _) if error.kind() == ErrorKind::Unsupported => refusals.push(error.to_string()),
+            (Err(error), _) if error.kind() == ErrorKind::Unsupported => {
+                refusals.push(error.to_string())
+            }
             (got, _) => differences.push(format!("{template:?}\n  got {got:?}\n  not {wanted:?}")),
         }
     }

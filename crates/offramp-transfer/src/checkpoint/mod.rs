@@ -8,7 +8,6 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::printable;
 use crate::{DiskStore, Error, ErrorKind, IoMode, SourceFile, Store};
 
 /// A validated safetensors checkpoint: its tensors' places, and a read-only store over its files.
@@ -41,17 +40,23 @@ impl Checkpoint {
     /// The file that lists a checkpoint's shards.
     pub const INDEX_FILE: &str = "model.safetensors.index.json";
 
-    /// Opens one safetensors file, or a folder with `model.safetensors` or a shard index.
+    /// Opens one safetensors file, a shard index, or a folder with `model.safetensors` or its index.
     ///
     /// Only the headers are read. A header or an index above 100 MB is refused.
     pub fn open(path: impl AsRef<Path>, mode: IoMode) -> Result<Self, Error> {
         let (path, single, index) = (path.as_ref(), Self::SINGLE_FILE, Self::INDEX_FILE);
-        let files = if !path.is_dir() {
+        let shards = |index: &Path| {
+            let names = Self::shard_names(index)?.into_iter();
+            Ok::<_, Error>(names.map(|name| index.with_file_name(name)).collect())
+        };
+        let files = if path.to_string_lossy().ends_with(".safetensors.index.json") {
+            shards(path)?
+        } else if !path.is_dir() {
             vec![path.to_owned()]
         } else if path.join(single).symlink_metadata().is_ok() {
             vec![path.join(single)]
         } else if path.join(index).symlink_metadata().is_ok() {
-            Self::shard_names(path.join(index))?.iter().map(|name| path.join(name)).collect()
+            shards(&path.join(index))?
         } else {
             return Err(bad(path, format!("has neither {single} nor {index}")));
         };
@@ -66,7 +71,7 @@ impl Checkpoint {
                 if let Some(twin) = tensors.get(&name) {
                     return Err(bad(
                         &tensor.file,
-                        format!("{name:?} is also in {}", printable(&twin.file)),
+                        format!("{name:?} is also in {}", twin.file.display()),
                     ));
                 }
                 tensor.store_range = base + tensor.file_range.start..base + tensor.file_range.end;
@@ -120,5 +125,5 @@ impl Checkpoint {
 }
 
 fn bad(path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::InvalidData, format!("{}: {cause}", printable(path)))
+    Error::new(ErrorKind::InvalidData, format!("{}: {cause}", path.display()))
 }

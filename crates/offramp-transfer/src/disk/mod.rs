@@ -15,7 +15,6 @@ use std::sync::Arc;
 use queue::Queue;
 use request::Part;
 pub use source::SourceFile;
-pub(crate) use source::printable;
 pub use store::DiskStore;
 
 use crate::{Engine, Error, Job};

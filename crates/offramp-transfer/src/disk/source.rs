@@ -40,7 +40,7 @@ impl SourceFile {
     /// Opens the regular file at `path`. It stays that file, whatever becomes of its name.
     pub fn open(path: impl AsRef<Path>, mode: IoMode) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::try_open(path, mode).map_err(|cause| Error::io(printable(path), cause))
+        Self::try_open(path, mode).map_err(|cause| Error::io(path.display(), cause))
     }
 
     pub(crate) fn try_open(path: &Path, mode: IoMode) -> io::Result<Self> {
@@ -93,7 +93,7 @@ impl SourceFile {
     pub fn check(&self) -> Result<(), Error> {
         let found = self.history.changes.lock().find(&self.descriptor.file);
         let Some(what) = found.map_err(|cause| self.failure(cause))? else { return Ok(()) };
-        let path = printable(self.path());
+        let path = self.path().display();
         let message = format!("{path} changed while it was in use (it was {what}): load it again");
         Err(Error::new(ErrorKind::InvalidData, message))
     }
@@ -137,13 +137,20 @@ impl SourceFile {
     }
 
     fn failure(&self, cause: io::Error) -> Error {
-        Error::io(printable(self.path()), cause)
+        Error::io(self.path().display(), cause)
     }
 }
 
 impl Descriptor {
     pub(super) fn new(file: File, mode: IoMode) -> Arc<Self> {
         Arc::new(Self { route: Route::choose(&file, mode != IoMode::Buffered), file })
+    }
+}
+
+/// Equal if they come from one opening of the file, and so hold the same bytes or fail alike.
+impl PartialEq for SourceFile {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.history, &other.history)
     }
 }
 
@@ -156,10 +163,4 @@ impl Debug for SourceFile {
 /// A path to `file` itself, whatever its name is by now.
 pub(super) fn path_of(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
-}
-
-/// `path` for a message. A shard's name comes from a file, so it may hold control characters.
-pub(crate) fn printable(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.contains(char::is_control) { format!("{text:?}") } else { text.into() }
 }

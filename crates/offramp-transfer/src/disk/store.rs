@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::direct::Route;
 use super::source::Descriptor;
-use super::{IoMode, SourceFile, printable};
+use super::{IoMode, SourceFile};
 use crate::{ALIGNMENT, Error, Store, StoreKind};
 
 /// Sees the length of each system call first, and may shorten or fail it.
@@ -51,7 +51,7 @@ impl DiskStore {
             Self { files: Vec::new(), capacity: 0, writable: false, mode, refusal: None };
         for file in files {
             let (label, len, file) =
-                (printable(file.path()), file.len_bytes(), file.in_mode(mode)?);
+                (file.path().display().to_string(), file.len_bytes(), file.in_mode(mode)?);
             store.add(file.descriptor.clone(), Some(file), label, len);
         }
         Ok(store)

@@ -132,7 +132,9 @@ fn make_models(folder: &Path, drive: Duplex, time: Duration) -> Result<[Model; 2
         Model::write(folder, width, width / HEAD_SIZE, layers)
     };
     thread::scope(|scope| {
-        let (narrow, wide) = (scope.spawn(|| make(WIDTHS[1])), make(WIDTHS[0]));
+        let narrow = thread::Builder::new().spawn_scoped(scope, || make(WIDTHS[1]));
+        let refusal = |cause| Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"));
+        let (narrow, wide) = (narrow.map_err(refusal)?, make(WIDTHS[0]));
         Ok([wide?, narrow.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?])
     })
 }

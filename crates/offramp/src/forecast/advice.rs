@@ -120,7 +120,7 @@ impl Question<'_> {
                 has.saturating_add(on_disk + on_disk / 8).div_ceil(GIB).saturating_mul(GIB);
             let doubled = Some(has.saturating_mul(2)).filter(|&bytes| bytes < enough);
             for bytes in doubled.into_iter().chain([enough]) {
-                attempt(format!("{} of host memory", ByteSize(bytes)), &|question| {
+                attempt(format!("{} of RAM", ByteSize(bytes)), &|question| {
                     question.setup.host_memory_bytes = bytes;
                 });
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use offramp_catalog::{Basis, Catalog, Device, Link, LinkKind, Match, Workload};
 
-use super::setup::{MEASURED_ERROR, Priced, Setup, Speed};
+use super::setup::{MEASURED_ERROR, Priced, Processor, Setup, Speed};
 use super::shape::MAX_BYTES;
 use super::topology::FoundGpu;
 use crate::calibration::{Duplex, Profile, Rate, Streaming};
@@ -119,7 +119,12 @@ impl Description {
             gpu_memory_bytes.map(|_| self.link_to_gpu(catalog, &mut notes)).transpose()?;
         let (disk, disk_link, streaming) = self.drive(catalog, &mut notes)?;
         Ok(Setup {
-            streaming: streaming.filter(|_| self.gpu.is_none()),
+            streaming,
+            processor: match self.gpu.as_ref().map(|name| catalog.vendor_of(name)) {
+                None => Processor::Cpu,
+                Some(Some("nvidia")) => Processor::NvidiaGpu,
+                Some(_) => Processor::OtherGpu,
+            },
             links: gpu_link.iter().map(|(_, link)| *link).chain([disk_link]).collect(),
             compute,
             gpu_memory_bytes,
@@ -231,9 +236,11 @@ impl Description {
     ) -> Result<(Priced, Duplex, Option<Streaming>), Error> {
         let measured = self.profile.as_ref().and_then(|(profile, path)| profile.drive(path));
         if let (None, Some(drive)) = (&self.disk, measured) {
-            let priced =
-                Priced::new(&drive.name, drive.link.inward.bytes_per_second, Basis::Measured);
-            return Ok((priced, drive.link, drive.streaming));
+            // The drive is slower while the CPU decodes, and a forecast for the CPU goes by that rate.
+            let streaming = drive.streaming.filter(|_| self.gpu.is_none());
+            let rate =
+                streaming.map_or(drive.link.inward.bytes_per_second, |on| on.bytes_per_second);
+            return Ok((Priced::new(&drive.name, rate, Basis::Measured), drive.link, streaming));
         }
         let name = self.disk.as_deref().unwrap_or_else(|| {
             let name = self.likely_disk.unwrap_or(USUAL_DRIVE);

@@ -20,6 +20,8 @@
 
 mod advice;
 mod description;
+mod prompt;
+mod runner;
 mod setup;
 mod shape;
 mod topology;
@@ -61,6 +63,14 @@ pub struct Forecast {
     pub batch: u64,
     /// The KV cache of all of them.
     pub kv_bytes: u64,
+    /// The bits of each key and value in it.
+    pub kv_bits: u8,
+    /// Why Offramp's own decoder cannot run this. The figures are then those of an engine that could.
+    pub obstacle: Option<String>,
+    /// The time to run prompts that fill the context.
+    pub prompt_seconds: f64,
+    /// Whether that is only a floor, since the speed of arithmetic is not known.
+    pub prompt_is_floor: bool,
     /// The memory for weights in the compute tier.
     pub budget_bytes: u64,
     /// Whether nothing has to move.
@@ -125,8 +135,10 @@ pub struct LinkUse {
 impl<'a> Question<'a> {
     /// Asks about one sequence of 2,048 tokens, or of as many as the model allows.
     pub fn new(shape: &'a Shape, setup: &Setup) -> Self {
-        let context_tokens = DEFAULT_CONTEXT_TOKENS.min(shape.longest_context.unwrap_or(u64::MAX));
-        Self { shape, setup: setup.clone(), context_tokens, batch: 1, kv_bits: 16, budget: None }
+        let longest = shape.model.longest_context().unwrap_or(u64::MAX);
+        let (context_tokens, kv_bits) =
+            (DEFAULT_CONTEXT_TOKENS.min(longest), runner::kv_bits(shape, setup));
+        Self { shape, setup: setup.clone(), context_tokens, batch: 1, kv_bits, budget: None }
     }
 
     /// Sets the tokens that each sequence already has.
@@ -139,7 +151,8 @@ impl<'a> Question<'a> {
         Self { batch, ..self }
     }
 
-    /// Sets the bits of each cached key and value. The default is 16.
+    /// Sets the bits of each cached key and value. The default is what Offramp's decoder keeps, which
+    /// is 32 on the CPU, or 16 for a model that it cannot run.
     pub fn kv_bits(self, kv_bits: u8) -> Self {
         Self { kv_bits, ..self }
     }
@@ -194,6 +207,10 @@ impl<'a> Question<'a> {
             context_tokens: self.context_tokens,
             batch: self.batch,
             kv_bytes: work.kv_bytes,
+            kv_bits: self.kv_bits,
+            obstacle: self.obstacle(&work),
+            prompt_seconds: self.prompt_seconds(&work),
+            prompt_is_floor: self.setup.speed.products.is_none(),
             budget_bytes: work.budget_bytes,
             resident: links.is_empty(),
             tiers: tiers.collect(),
@@ -214,7 +231,8 @@ impl<'a> Question<'a> {
 
     fn notes(&self, work: &Workload, is_ceiling: bool) -> Vec<String> {
         let mut notes = self.setup.notes.clone();
-        if let Some(longest) = self.shape.longest_context.filter(|&most| self.context_tokens > most)
+        if let Some(longest) =
+            self.shape.model.longest_context().filter(|&most| self.context_tokens > most)
         {
             notes.push(format!("The model is made for contexts of up to {longest} tokens."));
         }

@@ -28,6 +28,8 @@ pub struct Setup {
     /// The drive.
     pub disk: Priced,
     #[serde(skip)]
+    pub(super) processor: Processor,
+    #[serde(skip)]
     pub(super) speed: Speed,
     /// Link `i` joins tier `i` to the next.
     #[serde(skip)]
@@ -48,6 +50,14 @@ pub struct Priced {
     pub bytes_per_second: f64,
     /// How that is known.
     pub basis: Basis,
+}
+
+/// What computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Processor {
+    Cpu,
+    NvidiaGpu,
+    OtherGpu,
 }
 
 /// The time that compute takes.

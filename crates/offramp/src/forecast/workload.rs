@@ -5,16 +5,19 @@
 
 use bytesize::ByteSize;
 use offramp_candle::Footprint;
+use offramp_model::Role;
 use offramp_plan::{Access, Link, Machine, Tensor, Trace};
 
 use super::Question;
-use super::shape::{MAX_BYTES, Role};
+use super::shape::MAX_BYTES;
 use crate::{Budget, Error, ErrorKind};
 
 /// Blocks grow beyond the runtime's if there would be more than this many.
 const MAX_BLOCKS: u64 = 16_000;
 /// The blocks that a tier needs room for beside what it keeps.
 const POOL_BLOCKS: u64 = 4;
+/// The KV cache stays whole, as the decoder keeps it, while that leaves weights one part in so many.
+const LEAST_WEIGHTS_SHARE: u64 = 16;
 /// What a queued transfer costs beyond its bytes. Its latency overlaps its neighbours', but with no
 /// cost at all the planner would stream small tensors, which the runtime's does not.
 const MIN_SECONDS_PER_MOVE: f64 = 1e-6;
@@ -32,13 +35,15 @@ pub(super) struct Workload {
     /// The others, by tier.
     pub(super) idle_bytes: Vec<u64>,
     pub(super) streams_experts: bool,
+    /// What each tier keeps.
+    pub(super) shares: Vec<Kinds>,
 }
 
 /// The bytes of each kind, in the order in which they deserve memory.
 #[derive(Clone, Copy, Default)]
-struct Kinds {
-    dense: u64,
-    experts: u64,
+pub(super) struct Kinds {
+    pub(super) dense: u64,
+    pub(super) experts: u64,
     lookups: u64,
 }
 
@@ -69,10 +74,12 @@ impl Kinds {
 impl Workload {
     pub(super) fn new(question: &Question) -> Result<Self, Error> {
         let Question { shape, setup, .. } = question;
-        let kv_bytes = question.kv_layer_bytes()? * u64::from(shape.layers());
+        let kv_bytes = question.kv_bytes()?;
         let mut rooms = setup.rooms();
         let wanted = question.budget_bytes();
-        let weights_want = wanted.unwrap_or(shape.weight_bytes()).min(rooms[0] / 2);
+        let weights_want =
+            wanted.unwrap_or(shape.weight_bytes().min(rooms[0] / LEAST_WEIGHTS_SHARE));
+        let weights_want = weights_want.min(rooms[0] / 2);
         let kv_bytes_beside = if kv_bytes + weights_want <= rooms[0] { kv_bytes } else { 0 };
         rooms[0] -= kv_bytes_beside;
         if let Some(bytes) = wanted {
@@ -92,7 +99,7 @@ impl Workload {
             *match part.role {
                 Role::Experts { .. } => &mut all.experts,
                 Role::Lookup => &mut all.lookups,
-                Role::Dense | Role::Attention => &mut all.dense,
+                Role::Dense | Role::Head | Role::Attention { .. } => &mut all.dense,
             } += bytes;
         }
         let block_bytes = Footprint::block_bytes(shape.weight_bytes(), rooms[0])
@@ -117,6 +124,7 @@ impl Workload {
             read_bytes: 0,
             idle_bytes: Vec::from_iter(shares.iter().map(|share| share.experts + share.lookups)),
             streams_experts: shares[0].experts < all.experts,
+            shares: shares.clone(),
         };
         work.add_steps(question, all, &shares, block_bytes)?;
         for (tier, &bytes) in work.idle_bytes.iter().enumerate().filter(|(_, bytes)| **bytes > 0) {
@@ -146,23 +154,25 @@ impl Workload {
         let mut expert_bytes = vec![0; shares.len()];
         let [products, attention_products] = setup.speed.products.unwrap_or([f64::INFINITY; 2]);
         for (part, stored) in shape.sized_parts() {
-            let multiplying = part.parameters as f64 * batch / products;
+            let multiplying = part.parameters() as f64 * batch / products;
             let (bytes, arithmetic_seconds) = match part.role {
                 Role::Lookup => continue,
-                Role::Dense => (stored, multiplying),
+                Role::Dense | Role::Head => (stored, multiplying),
                 Role::Experts { count, active } => {
-                    let chance = active as f64 / count as f64;
-                    let used = 1.0 - (1.0 - chance).powf(batch);
-                    ((stored as f64 * used).round() as u64, multiplying * chance)
+                    let used = share_of_experts(count, active, batch);
+                    (
+                        (stored as f64 * used).round() as u64,
+                        multiplying * active as f64 / count as f64,
+                    )
                 }
-                Role::Attention => {
-                    let bytes = question.kv_layer_bytes()?;
-                    let values = bytes as f64 * 8.0 / f64::from(question.kv_bits);
-                    (bytes, values * shape.queries_per_key / attention_products)
+                Role::Attention { queries_per_key, .. } => {
+                    let values = question.kv_values(part.role);
+                    let products = values as f64 * queries_per_key as f64;
+                    (question.bytes_of_kv(values), products / attention_products)
                 }
             };
             let seconds = arithmetic_seconds.max(bytes as f64 / setup.speed.bytes_per_second);
-            if part.role == Role::Attention {
+            if matches!(part.role, Role::Attention { .. }) {
                 let is_beside = self.kv_bytes_beside == self.kv_bytes;
                 let own = setup.speed.seconds_per_layer + if is_beside { seconds } else { 0.0 };
                 self.trace.add_named_step(&part.name, own, []);
@@ -198,6 +208,11 @@ impl Workload {
     }
 }
 
+/// The share of a layer's experts that so many tokens are expected to use.
+pub(super) fn share_of_experts(count: u64, active: u64, tokens: f64) -> f64 {
+    1.0 - (1.0 - active as f64 / count as f64).powf(tokens)
+}
+
 /// The tier that has had the least of its share of the experts, once it has had half of `block` more.
 fn furthest_behind(had: &[u64], shares: &[Kinds], block: u64) -> usize {
     let progress = |tier: usize| (had[tier] + block / 2) as f64 / shares[tier].experts as f64;
@@ -215,18 +230,27 @@ impl Question<'_> {
         })
     }
 
-    /// The KV cache of one layer, for the whole batch.
-    fn kv_layer_bytes(&self) -> Result<u64, Error> {
+    /// The keys and values that a part holds, for the whole batch.
+    fn kv_values(&self, role: Role) -> u64 {
+        let Role::Attention { kv_values, window, .. } = role else { return 0 };
+        let tokens = self.context_tokens.min(window.unwrap_or(u64::MAX));
+        tokens.saturating_mul(self.batch).saturating_mul(kv_values)
+    }
+
+    fn bytes_of_kv(&self, values: u64) -> u64 {
+        values.saturating_mul(self.kv_bits.into()).div_ceil(8)
+    }
+
+    fn kv_bytes(&self) -> Result<u64, Error> {
         let refuse = |message| Err(Error::new(ErrorKind::InvalidRequest, message));
         if self.batch == 0 || self.kv_bits == 0 {
             return refuse("the batch and the KV cache's bits must be at least 1");
         }
-        let tokens = self.context_tokens.min(self.shape.window.unwrap_or(u64::MAX));
-        let factors = [tokens, self.batch, self.shape.kv_values, self.kv_bits.into()];
-        let bytes = factors.into_iter().fold(1, u64::saturating_mul).div_ceil(8);
-        if bytes > MAX_BYTES / u64::from(self.shape.layers()) {
-            return refuse("the KV cache's size overflows: the limit is 1 PiB");
+        let parts = self.shape.model.parts().iter();
+        let bytes = parts.map(|part| self.bytes_of_kv(self.kv_values(part.role)));
+        match bytes.fold(0, u64::saturating_add) {
+            bytes @ ..=MAX_BYTES => Ok(bytes),
+            _ => refuse("the KV cache's size overflows: the limit is 1 PiB"),
         }
-        Ok(bytes)
     }
 }

@@ -40,6 +40,7 @@ pub struct Report<'a> {
     timeline: &'a Timeline,
     measured: bool,
     facts: Vec<(String, String)>,
+    pass_names: Vec<String>,
     speed_unit: String,
     speeds: Vec<(u64, f64)>,
 }
@@ -79,6 +80,7 @@ impl<'a> Report<'a> {
             timeline,
             measured: false,
             facts: Vec::new(),
+            pass_names: Vec::new(),
             speed_unit: String::new(),
             speeds: Vec::new(),
         })
@@ -93,6 +95,11 @@ impl<'a> Report<'a> {
     pub fn fact(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.facts.push((name.into(), value.into()));
         self
+    }
+
+    /// Names the timeline's passes on the page, such as `Prompt` and `Token 2`. The default is `Pass 1` and so on.
+    pub fn pass_names(self, names: impl IntoIterator<Item = String>) -> Self {
+        Self { pass_names: names.into_iter().collect(), ..self }
     }
 
     /// Adds a chart of predicted speed, in `unit`, against the first tier's size in bytes.
@@ -134,6 +141,16 @@ impl<'a> Report<'a> {
         }
         lanes
     }
+}
+
+/// The name of a tier or a link as people say it: `disk to host` is `disk to RAM`.
+pub fn plain_name(name: &str) -> String {
+    let words = name.split(' ').map(|word| match word {
+        "host" => "RAM",
+        "gpu" => "GPU",
+        other => other,
+    });
+    Vec::from_iter(words).join(" ")
 }
 
 /// Whole nanoseconds, so that spans that touch still do when written out.

@@ -178,7 +178,7 @@ function drawCurve() {
     add(svg, "text", { class: "soft", x: x(bytes), y: bottom + 18, "text-anchor": "middle" }, inUnit(bytes, unit, 6));
   }
   const { name, bytes: budget } = data.tiers[0];
-  add(svg, "text", { class: "soft", x: left + width / 2, y: bottom + 38, "text-anchor": "middle" }, `size of ${name}`);
+  add(svg, "text", { class: "soft", x: left + width / 2, y: bottom + 38, "text-anchor": "middle" }, `budget in ${name}`);
   if (budget <= most) {
     add(svg, "line", { class: "mark", x1: x(budget), x2: x(budget), y1: top, y2: bottom });
     const anchor = x(budget) > left + width / 2 ? "end" : "start";
@@ -239,7 +239,10 @@ function listen(everything) {
 
 document.title = byId("title").textContent = data.title;
 const count = `${passes.length} ${passes.length === 1 ? "pass" : "passes"}`;
-byId("kind").textContent = `${data.measured ? "Measured" : "Simulated"}: ${count} of ${data.steps.length} steps on ${data.tensors.length} tensors.`;
+const shown = data.passes.length
+  ? [...new Set([data.passes[0], data.passes.at(-1)])].join(" to ").toLowerCase()
+  : `${count} of ${data.steps.length} steps on ${data.tensors.length} tensors`;
+byId("kind").textContent = `${data.measured ? "Measured" : "Simulated"}: ${shown}.`;
 for (const [name, value] of data.facts) {
   const fact = add(byId("facts"), "div");
   add(fact, "dt", {}, name);
@@ -247,7 +250,7 @@ for (const [name, value] of data.facts) {
 }
 const views = [addView("Everything", [0, end])];
 passes.forEach((range, index) => {
-  if (index < 3 || index === passes.length - 1) views.push(addView(`Pass ${index + 1}`, range));
+  if (index < 3 || index === passes.length - 1) views.push(addView(data.passes[index] ?? `Pass ${index + 1}`, range));
 });
 listen(views[0]);
 byId("budget").hidden = !data.speeds.length;

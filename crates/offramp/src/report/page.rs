@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Report, nanoseconds};
+use super::{Report, nanoseconds, plain_name};
 
 /// Times are in nanoseconds.
 #[derive(Serialize)]
@@ -10,10 +10,11 @@ struct Data<'a> {
     title: &'a str,
     measured: bool,
     facts: &'a [(String, String)],
+    passes: &'a [String],
     steps: Vec<String>,
     tensors: Vec<(String, u64)>,
     lanes: Vec<Lane>,
-    tiers: Vec<Tier<'a>>,
+    tiers: Vec<Tier>,
     unit: &'a str,
     speeds: &'a [(u64, f64)],
 }
@@ -27,8 +28,8 @@ struct Lane {
 }
 
 #[derive(Serialize)]
-struct Tier<'a> {
-    name: &'a str,
+struct Tier {
+    name: String,
     bytes: u64,
     levels: Vec<(u64, u64)>,
 }
@@ -40,17 +41,18 @@ pub(super) fn write(report: &Report) -> String {
         let spans = lane.spans.into_iter();
         let spans =
             spans.map(|(span, item)| (nanoseconds(span.start), nanoseconds(span.end), item));
-        Lane { name: lane.name, rate: lane.bytes_per_second, spans: spans.collect() }
+        Lane { name: plain_name(&lane.name), rate: lane.bytes_per_second, spans: spans.collect() }
     });
     let tiers = report.machine.tiers().iter().enumerate().map(|(index, tier)| {
         let levels = report.timeline.occupancy(trace, index).into_iter();
         let levels = levels.map(|(seconds, bytes)| (nanoseconds(seconds), bytes));
-        Tier { name: &tier.name, bytes: tier.bytes, levels: levels.collect() }
+        Tier { name: plain_name(&tier.name), bytes: tier.bytes, levels: levels.collect() }
     });
     let data = Data {
         title: &report.title,
         measured: report.measured,
         facts: &report.facts,
+        passes: &report.pass_names,
         steps: (0..trace.steps().len()).map(|index| trace.step_name(index).into()).collect(),
         tensors: tensors
             .map(|(index, tensor)| (trace.tensor_name(index).into(), tensor.bytes))
