@@ -1,6 +1,6 @@
 //! `tokenizer_config.json` and its two older companions: which tokens are added, and their names.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -29,7 +29,7 @@ pub(super) struct Settings {
     extra: Vec<Token>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct Token {
     content: String,
@@ -106,6 +106,7 @@ impl Settings {
         {
             own = saved.clone();
         }
+        let mut by_text = HashMap::new();
         match self.fields.remove("added_tokens_decoder") {
             Some(listed) => {
                 let listed = serde_json::from_value(listed);
@@ -113,9 +114,12 @@ impl Settings {
                     .map_err(|it| bad(&self.path, format!("\"added_tokens_decoder\": {it}")))?;
             }
             None => {
-                self.read_special_tokens_map()?;
+                let older = self.read_special_tokens_map()?;
                 own.extend(self.take_named_extras());
-                self.read_added_tokens(file)?;
+                for (id, token) in self.read_added_tokens(&older, file)? {
+                    by_text.insert(token.content.clone(), token.clone());
+                    self.numbered.insert(id, token);
+                }
             }
         }
         let is_token = |value: &Value| value.is_string() || value["__type"] == "AddedToken";
@@ -137,7 +141,10 @@ impl Settings {
         }
         for (name, value) in named.into_iter().chain(own).filter(|(_, value)| !value.is_null()) {
             let token = Token::parse(&name, &value, &self.path)?;
-            self.named.push((name, token));
+            // A token that lost its id to another one still lends its options.
+            let is_given = USUAL.contains(&name.as_str()) && self.fields.contains_key(&name);
+            let lent = by_text.get(&token.content).filter(|_| is_given).cloned();
+            self.named.push((name, lent.unwrap_or(token)));
         }
         self.extra =
             self.listed(if self.fields.contains_key(EXTRA) { EXTRA } else { ADDITIONAL })?;
@@ -164,14 +171,15 @@ impl Settings {
     }
 
     /// Its fields replace those of the settings, except that it adds to a list of extra tokens.
-    fn read_special_tokens_map(&mut self) -> Result<(), Error> {
+    fn read_special_tokens_map(&mut self) -> Result<Map<String, Value>, Error> {
         let path = self.path.with_file_name("special_tokens_map.json");
         let make_special = |token: &mut Value| {
             if token.is_object() {
                 (token["special"], token["__type"]) = (true.into(), "AddedToken".into());
             }
         };
-        for (name, mut value) in read_optional::<Map<String, Value>>(&path)? {
+        let map: Map<_, _> = read_optional(&path)?;
+        for (name, mut value) in map.clone() {
             match (name.as_str(), &mut value) {
                 (EXTRA, Value::Array(listed)) => {
                     listed.iter_mut().for_each(make_special);
@@ -182,25 +190,31 @@ impl Settings {
             }
             self.fields.insert(name, value);
         }
-        Ok(())
+        Ok(map)
     }
 
-    /// `added_tokens.json`, and over it the added tokens of `tokenizer.json`.
-    fn read_added_tokens(&mut self, file: &Map<String, Value>) -> Result<(), Error> {
-        let usual = USUAL.iter().filter_map(|it| Token::parse(it, self.get(it), &self.path).ok());
+    /// Those of `added_tokens.json`, and then those of `tokenizer.json`.
+    fn read_added_tokens(
+        &self,
+        older: &Map<String, Value>,
+        file: &Map<String, Value>,
+    ) -> Result<Vec<(u64, Token)>, Error> {
+        // transformers overlooks a token here that the settings give with its options.
+        let usual = USUAL.iter().filter(|&&it| self.get(it).is_string() || older.contains_key(it));
+        let usual = usual.filter_map(|it| Token::parse(it, self.get(it), &self.path).ok());
         let special: HashSet<_> = usual.chain(self.listed(EXTRA)?).map(|it| it.content).collect();
-        let path = self.path.with_file_name("added_tokens.json");
+        let (path, mut all) = (self.path.with_file_name("added_tokens.json"), Vec::new());
         for (content, id) in read_optional::<BTreeMap<String, u64>>(&path)? {
             let special = special.contains(&content);
             let token = Token { content, special, normalized: Some(!special), ..Token::default() };
-            self.numbered.insert(id, token);
+            all.push((id, token));
         }
         let path = self.path.with_file_name(super::tokenizer::FILE);
         for entry in file.get("added_tokens").and_then(Value::as_array).into_iter().flatten() {
             let id = entry["id"].as_u64().ok_or_else(|| bad(&path, "an added token has no id"))?;
-            self.numbered.insert(id, Token::parse("added_tokens", entry, &path)?);
+            all.push((id, Token::parse("added_tokens", entry, &path)?));
         }
-        Ok(())
+        Ok(all)
     }
 
     /// Adds the gathered tokens. One that the vocabulary lacks gets the next free id.
@@ -223,7 +237,9 @@ impl Settings {
             let what = format_args!("giving new ids to both {first:?} and {second:?}");
             return Err(unsupported(&self.path, what));
         }
-        let all = self.numbered.values().chain(special().filter(|it| !known.contains(&it.content)));
+        let mut seen = HashSet::new();
+        let new = special().filter(|&it| !known.contains(&it.content) && seen.insert(it));
+        let all = self.numbered.values().chain(new);
         let all = all.map(|token| token.added(names.contains(token.content.as_str())));
         // Qwen's class ends by resetting the options of every special token.
         let reset = special().filter(|_| class == Class::Qwen2);

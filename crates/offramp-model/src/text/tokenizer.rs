@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind};
 
 pub(super) const FILE: &str = "tokenizer.json";
 
+/// At twice this, the library's regular expressions give up silently and stop cutting text into words.
+const MAX_SPACES: usize = 500_000;
+
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -98,6 +101,12 @@ impl Tokenizer {
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
         if self.class == Class::CodeLlama && text.contains(FILL) {
             return Err(Error::unsupported(format_args!("filling in at {FILL} is not supported")));
+        }
+        if text.split(|c: char| !c.is_whitespace()).any(|run| run.len() > MAX_SPACES) {
+            let cause = format_args!(
+                "a prompt passed the limit of {MAX_SPACES} bytes of white space in a row"
+            );
+            return Err(Error::new(ErrorKind::InvalidRequest, cause));
         }
         let encoding = self.inner.encode_fast(text, add_special_tokens);
         Ok(encoding.map_err(|cause| escaped(&self.folder.join(FILE), cause))?.get_ids().to_vec())

@@ -47,13 +47,13 @@ GRAMMAR = {
     "i": (
         "0 ;; 1 ;; 2 ;; 3 ;; 7 ;; (-1) ;; (-2) ;; (-5) ;; 0x0A ;; 1_2",
         """($i + $i) ;; ($i - $b) ;; ($i * $i) ;; ($i // $i) ;; ($i % $i) ;; ($i ** 2) ;; (-$i) ;; ($i|abs)
-        ($a|length) ;; ($s|length) ;; ($l|count) ;; ($a|int) ;; ($s|int($i)) ;; ($f|int) ;; ($i|round)
+        ($a|length) ;; ($s|length) ;; ($l|count) ;; ($s|int($i)) ;; ($i|round)
         $s.find($s) ;; $s.rfind($s) ;; $s.find($s, $i) ;; $s.count($s) ;; $s.count($s, $i, $i) ;; $s.index($s)
         $l.count($a) ;; $l.index($a) ;; (range($i)|sum) ;; ([$i, $i]|max) ;; (1 + 2 * $i ** 2 - $i)""",
     ),
     "f": (
         "0.0 ;; 1.0 ;; 2.5 ;; (-0.5) ;; 0.1 ;; 1e16 ;; 1.5e-5 ;; 0.0001 ;; 2.675 ;; 123456789.125",
-        """($i / $i) ;; ($f + $i) ;; ($f * $f) ;; ($f - $f) ;; ($f // $i) ;; ($i % $f) ;; ($f % $i) ;; (2 ** $i)
+        """($i / $i) ;; ($f + $i) ;; ($f * $f) ;; ($f - $f) ;; ($f // $i) ;; ($i % $f) ;; ($f % $i) ;; ($i ** (-1))
         ($f|round) ;; ($f|round(2)) ;; ($f|round(1, 'ceil')) ;; ($i|round(method='floor')) ;; ($a|float)""",
     ),
     "b": (
@@ -78,7 +78,7 @@ GRAMMAR = {
     ),
     "d": (
         "{} ;; {'z': 1, 'k': 'v', 'A': 0} ;; {2: none, 1.5: [], true: {}} ;; messages[0]",
-        """{'k': $a, 'a': $a} ;; {$s: $a, $s: $a} ;; {$a: $i} ;; dict(z=$a, k=$a) ;; dict($d, k=$a)
+        """{'k': $a, 'a': $a} ;; {$s: $a, $s: $a} ;; {$i: $a, $f: $i} ;; dict(z=$a, k=$a) ;; dict($d, k=$a)
         dict($d|items) ;; dict(**$d) ;; dict.fromkeys($g) ;; $d.copy()""",
     ),
     "g": (
@@ -94,7 +94,7 @@ GRAMMAR = {
         "none ;; nothing ;; documents ;; unk_token ;; x ;; x ;; y ;; ns.v ;; $s ;; $i ;; $f ;; $b ;; $l ;; $d",
         """$s ;; $s ;; $s ;; $i ;; $f ;; $b ;; $b ;; $l ;; $l ;; $d ;; $l[$i] ;; $d[$s] ;; $d.k ;; $a.role
         $d.get($a) ;; $d.get($s, $a) ;; ($g|first) ;; ($g|last) ;; ($g|min) ;; ($l|max) ;; ($a|default($a))
-        ($a|d($a, true)) ;; ($a and $a) ;; ($a or $a) ;; ($a if $a) ;; ($a + $a)""",
+        ($a|d($a, true)) ;; ($a and $a) ;; ($a or $a) ;; ($a if $a) ;; ($a + $a) ;; ($a|int) ;; ($f|int)""",
     ),
     "w": ("", ""),
     "c": ("", ""),
@@ -117,11 +117,16 @@ GRAMMAR = {
         {% set y %}$t{% endset %}{{ [y] }} ;; {% set y | trim | upper %} $t{% endset %}{{ y }}
         {% filter replace('a', 'b') %}$t{% endfilter %} ;; {% with x = $a, y = x %}$t{% endwith %}{{ x }}
         $w{%$c generation $c%}$w$t{%$c endgeneration $c%}$w{{ x }}
-        {% if $b and $b %}{{ raise_exception($s) }}{% endif %}""",
+        {% if $b and $b: %}{{ raise_exception($s) }}{% endif %}""",
     ),
 }
-FORMS = {kind: [re.split(r" ;; |\n *", part) for part in parts] for kind, parts in GRAMMAR.items()}
-FORMS["w"] = [["", "", " ", "\n", "\n  ", " \t\n", "\r\n\t", "\r", "\n\n", "\n\u00a0"]] * 2
+FORMS = {
+    kind: [re.split(r" ;; |\n *", part) for part in parts]
+    for kind, parts in GRAMMAR.items()
+}
+FORMS["w"] = [
+    ["", "", " ", "\n", "\n  ", " \t\n", "\r\n\t", "\r", "\n\n", "\n\u00a0"]
+] * 2
 FORMS["c"] = [["", "", "-"]] * 2
 
 
@@ -130,7 +135,9 @@ def expand(rng: random.Random, kind: str, depth: int) -> str:
     # A statement's expressions have a depth of their own.
     return re.sub(
         r"\$(\w)",
-        lambda part: expand(rng, part[1], rng.randint(0, 2) if kind == "t" != part[1] else depth - 1),
+        lambda part: expand(
+            rng, part[1], rng.randint(0, 2) if kind == "t" != part[1] else depth - 1
+        ),
         form,
     )
 
@@ -141,9 +148,19 @@ def generate(rng: random.Random) -> str:
 
 
 def render(tokenizer: Any, template: str, conversation: int) -> str | None:
-    messages = [{"role": role, "content": content} for role, content in CONVERSATIONS[conversation]]
+    messages = [
+        {"role": role, "content": content}
+        for role, content in CONVERSATIONS[conversation]
+    ]
     try:
-        return str(tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=True))
+        return str(
+            tokenizer.apply_chat_template(
+                messages,
+                chat_template=template,
+                tokenize=False,
+                add_generation_prompt=True,
+            )
+        )
     except Exception:  # noqa: BLE001 - a template can raise anything, and then we must refuse it
         return None
 
@@ -157,13 +174,22 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     rng = random.Random(options.seed)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **TOKENS)
-    inputs = [(generate(rng), rng.randrange(len(CONVERSATIONS))) for _ in range(options.count)]
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(models.BPE()), **TOKENS
+    )
+    inputs = [
+        (generate(rng), rng.randrange(len(CONVERSATIONS))) for _ in range(options.count)
+    ]
     for path in sorted(options.also.rglob("*.jinja")) if options.also else []:
         inputs += [(path.read_text(), number) for number in range(len(CONVERSATIONS))]
-    cases = [(template, number, render(tokenizer, template, number)) for template, number in inputs]
+    cases = [
+        (template, number, render(tokenizer, template, number))
+        for template, number in inputs
+    ]
     # Python prints some objects with their address.
-    lines = [json.dumps(case) for case in cases if " at 0x" not in (case[2] or "").lower()]
+    lines = [
+        json.dumps(case) for case in cases if " at 0x" not in (case[2] or "").lower()
+    ]
     head = json.dumps({"tokens": TOKENS, "conversations": CONVERSATIONS})[:-1]
     options.output.write_text(head + ', "cases": [\n' + ",\n".join(lines) + "\n]}\n")
 

@@ -81,3 +81,15 @@ fn what_is_not_implemented_or_not_valid_is_refused_by_name() {
         assert!(got.as_ref().is_err_and(|it| it.to_string().contains(cause)), "{cause}: {got:?}");
     }
 }
+
+#[test]
+fn words_are_still_cut_after_the_longest_run_of_spaces() {
+    let model = json!({"vocab": {"1": 0, "11": 1}, "merges": ["1 1"]});
+    let folder = folder(
+        &json!({"tokenizer.json": {"model": model}, "config.json": {"model_type": "qwen2"}}),
+    );
+    let tokenizer = Tokenizer::open(&folder).unwrap();
+    assert_eq!(tokenizer.encode(&(" ".repeat(500_000) + "11")).unwrap(), [0, 0]);
+    let error = tokenizer.encode(&" ".repeat(500_001)).unwrap_err();
+    assert!(error.to_string().contains("white space"), "{error}");
+}

@@ -111,17 +111,23 @@ fn nothing_overflows_the_stack() {
             format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(count)),
         ]
     };
-    assert_refused("300 chained", chains(50_000));
-    assert_refused("300 chained", [format!("{{% set {} %}}", "(".repeat(50_000))]);
+    assert_refused("200 chained", chains(50_000));
+    assert_refused("200 chained", [format!("{{% set {} %}}", "(".repeat(50_000))]);
     let (blocks, brackets) =
-        ("{% if a %}".repeat(50_000), format!("{{{{ {} }}}}", "[".repeat(290)));
+        ("{% if a %}".repeat(50_000), format!("{{{{ {} }}}}", "[".repeat(195)));
     assert_refused("recursion", [blocks, brackets]);
     // Just inside the limits, and inside as many blocks as the parser takes.
     let renderer = Renderer::new(json!({}));
-    for chain in chains(290) {
+    for chain in chains(195) {
         renderer.render(&chain, &[("user", "")]).unwrap();
-        let nested = "{% for a in [] %}".repeat(140) + &chain + &"{% endfor %}".repeat(140);
-        assert_eq!(renderer.render(&nested, &[("user", "")]).unwrap(), "");
+        for (open, close) in
+            [("{% for a in b %}", "{% endfor %}"), ("{% call a() %}", "{% endcall %}")]
+        {
+            let nested =
+                ["{% if a %}", &open.repeat(145), &chain, &close.repeat(145), "{% endif %}"]
+                    .concat();
+            assert_eq!(renderer.render(&nested, &[("user", "")]).unwrap(), "");
+        }
     }
     // Namespaces may form long chains and cycles.
     let cycle = repeated("0", "namespace(next=n.v, root=n)") + "{{ n.v.root == n }}";

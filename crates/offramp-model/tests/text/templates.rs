@@ -56,6 +56,7 @@ fn a_failure_names_the_file_the_line_and_the_cause() {
         ("{{ namespace(_a=1) }}", InvalidData, "\"_a\""),
         ("{{ 'a' | wordwrap }}", Unsupported, "\"wordwrap\""),
         ("{{ 'a'.swapcase() }}", Unsupported, "\"swapcase\""),
+        ("{% for a in [1] %}{{ tools }}{% endfor %}{% set tools = 1 %}", Unsupported, "\"tools\""),
         ("{{ lipsum() }}", Unsupported, "\"lipsum\""),
         ("{{ 2 ** 64 }}", Unsupported, "64 bits"),
         ("{% set a = [1] | select %}{{ a | list }}{{ a | list }}", Unsupported, "second use"),

@@ -110,15 +110,17 @@ impl<'t> Machine<'t> {
 
     /// `block` is the text of a `filter` or `set` block, which the first filter of a chain takes.
     pub(super) fn filter(&mut self, node: &'t Filter<'t>, block: Option<Value>) -> Result<Value> {
-        self.descend()?;
         let value = match (&node.expr, block) {
-            (Some(Expr::Filter(inner)), block @ Some(_)) => self.filter(inner, block)?,
+            (Some(Expr::Filter(inner)), block @ Some(_)) => {
+                self.descend()?;
+                let value = self.filter(inner, block);
+                self.ascend(value)?
+            }
             (Some(expr), _) => self.eval(expr)?,
             (None, block) => block.unwrap_or(Value::Undefined),
         };
         let args = self.args(&node.args)?;
-        let result = self.apply_filter(node.name, value, args);
-        self.ascend(result)
+        self.apply_filter(node.name, value, args)
     }
 
     fn test(&mut self, node: &'t Test<'t>) -> Result<Value> {
@@ -135,7 +137,7 @@ impl<'t> Machine<'t> {
         let found = match *owner {
             Value::Undefined => return fail(format_args!("{name:?} of an undefined value")),
             Value::Dict(ref items) => items.get(&name.into(), self.meter)?.cloned(),
-            Value::Namespace(scope) => self.get(scope, name)?,
+            Value::Namespace(scope) => self.get(scope, name)?.map(|(_, value)| value),
             Value::Loop(id) => Some(self.loop_field(id, name)?),
             _ => None,
         };

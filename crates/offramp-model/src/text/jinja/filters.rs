@@ -7,16 +7,24 @@ use minijinja::machinery::ast::BinOpKind as Op;
 use super::args::{Args, FALSE, NEEDED, NONE};
 use super::machine::Machine;
 use super::{Kind, Meter, Result, STEP, Value, fail, format, methods, operators, print, refuse};
+use crate::Error;
 
 impl Machine<'_> {
     pub(super) fn apply_filter(&mut self, name: &str, value: Value, args: Args) -> Result<Value> {
-        match name {
+        let result = match name {
             "map" => self.map(&value, args),
             "select" | "reject" | "selectattr" | "rejectattr" => self.select(name, &value, args),
             "sort" | "dictsort" | "unique" | "min" | "max" => self.by_key(name, &value, args),
             "join" | "sum" => self.total(name, &value, args),
             _ => of_any(name, value, args, self.meter),
-        }
+        };
+        // Python works a generator's items out only when they are used, and might never get here.
+        let is_lazy = || {
+            ["map", "select", "reject", "unique", "items", "batch"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        result.map_err(|cause| if is_lazy() { Error::unsupported(cause) } else { cause })
     }
 
     /// The argument `attribute` of several filters: keys and indices between dots.

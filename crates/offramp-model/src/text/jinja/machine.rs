@@ -1,5 +1,6 @@
 //! Statements, scopes and macros.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use minijinja::machinery::ast::{Expr, Macro, Spanned, Stmt};
@@ -15,12 +16,17 @@ const MAX_DEPTH: usize = 300;
 /// The price of an entry that stays in one of the machine's tables.
 pub(super) const KEPT: usize = 8 * STEP;
 
+/// The scope of a template's outermost level. The given variables are in the one before it.
+const TOP: usize = 1;
+
 pub(super) struct Machine<'t> {
     source: &'t str,
     pub(super) meter: &'t Meter,
-    /// Blocks' variables, and namespaces, which have no parent.
+    /// The given variables, the template's and its blocks', and namespaces, which have no parent.
     scopes: Vec<Scope>,
     pub(super) scope: usize,
+    /// For each given variable that was read, whether that was only ever inside a loop or a macro.
+    read_inside: HashMap<&'t str, bool>,
     macros: Vec<(&'t Spanned<Macro<'t>>, usize)>,
     pub(super) loops: Vec<Loop<'t>>,
     out: String,
@@ -49,13 +55,26 @@ impl<'t> Machine<'t> {
     ) -> Result<String> {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value)).collect();
         let scopes = vec![Scope { parent: None, variables }];
-        let (macros, loops, out) = Default::default();
-        let mut machine =
-            Self { source, meter, scopes, scope: 0, macros, loops, out, depth: 0, line: 1 };
+        let (read_inside, macros, loops, out) = Default::default();
+        let mut machine = Self {
+            source,
+            meter,
+            scopes,
+            scope: 0,
+            read_inside,
+            macros,
+            loops,
+            out,
+            depth: 0,
+            line: 1,
+        };
+        machine.scope = machine.open_scope(Some(0));
         match machine.statement(template) {
             Ok(_) => Ok(machine.out),
             Err(cause) => {
-                Err(Error::new(cause.kind(), format_args!("line {}: {cause}", machine.line)))
+                // The cause may quote a value of any size.
+                let message = format!("line {}: {:.1000}", machine.line, cause.to_string());
+                Err(Error::new(cause.kind(), message))
             }
         }
     }
@@ -189,22 +208,28 @@ impl<'t> Machine<'t> {
         Ok(variables.iter().position(|(known, _)| **known == *name))
     }
 
-    /// `name` in `scope` or the scopes around it.
-    pub(super) fn get(&self, scope: usize, name: &str) -> Result<Option<Value>> {
+    /// The nearest scope from `scope` outwards that has `name`, and the value there.
+    pub(super) fn get(&self, scope: usize, name: &str) -> Result<Option<(usize, Value)>> {
         for scope in std::iter::successors(Some(scope), |&scope| self.scopes[scope].parent) {
             if let Some(at) = self.place(scope, name)? {
-                return Ok(Some(self.scopes[scope].variables[at].1.clone()));
+                return Ok(Some((scope, self.scopes[scope].variables[at].1.clone())));
             }
         }
         Ok(None)
     }
 
-    pub(super) fn variable(&self, name: &str) -> Result<Value> {
-        Ok(self.get(self.scope, name)?.unwrap_or_else(|| functions::named(name)))
+    pub(super) fn variable(&mut self, name: &'t str) -> Result<Value> {
+        let Some((scope, value)) = self.get(self.scope, name)? else {
+            return Ok(functions::named(name));
+        };
+        if scope < TOP {
+            *self.read_inside.entry(name).or_insert(true) &= self.scope != TOP;
+        }
+        Ok(value)
     }
 
     pub(super) fn set(&mut self, scope: usize, name: &str, value: Value) -> Result<()> {
-        if name.starts_with('_') && scope > 0 && self.scopes[scope].parent.is_none() {
+        if name.starts_with('_') && self.scopes[scope].parent.is_none() {
             return fail(format_args!("a namespace cannot hold {name:?}, for its underscore"));
         }
         match self.place(scope, name)? {
@@ -219,7 +244,18 @@ impl<'t> Machine<'t> {
 
     pub(super) fn assign(&mut self, target: &'t Expr<'t>, value: Value) -> Result<()> {
         match target {
-            Expr::Var(variable) => self.set(self.scope, variable.id, value),
+            // Jinja sees such an assignment coming, and leaves the name undefined until then.
+            Expr::Var(name)
+                if (self.scope, self.depth) == (TOP, 1)
+                    && self.read_inside.get(name.id) == Some(&true)
+                    && self.place(TOP, name.id)?.is_none() =>
+            {
+                refuse(format_args!(
+                    "setting {:?} after only a loop or a macro has read it",
+                    name.id
+                ))
+            }
+            Expr::Var(name) => self.set(self.scope, name.id, value),
             Expr::GetAttr(field) => match self.eval(&field.expr)? {
                 Value::Namespace(scope) => self.set(scope, field.name, value),
                 other => other.is_not("a namespace"),

@@ -12,7 +12,7 @@ use crate::Error;
 const MAX_BYTES: usize = 1 << 20;
 
 /// The parser recurses on operators and on `elif`, and does not count them itself.
-const MAX_CHAIN: usize = 300;
+const MAX_CHAIN: usize = 200;
 
 pub(super) fn parse(source: &str) -> Result<Stmt<'_>> {
     machinery::parse(source, "", syntax()?).map_err(syntax_error)
@@ -23,6 +23,10 @@ pub(super) fn prepare(template: &str) -> Result<String> {
     if template.len() > MAX_BYTES {
         return fail("it is larger than the limit of 1 MiB");
     }
+    // Jinja strips these as white space, and minijinja does not.
+    if let Some(c) = template.chars().find(|c| ('\x1c'..='\x1f').contains(c)) {
+        return refuse(format_args!("the character {c:?}"));
+    }
     let source = template.replace("\r\n", "\n").replace('\r', "\n");
     let (mut out, mut copied) = (String::new(), 0);
     let mut replace = |span: Range<usize>, text: &str| {
@@ -31,11 +35,15 @@ pub(super) fn prepare(template: &str) -> Result<String> {
     };
     // The number of `elif`s that are open, and that number at each open `if`.
     let (mut branches, mut outer) = (0, Vec::new());
-    let (mut operators, mut is_tag) = (0, false);
+    let (mut operators, mut is_tag, mut colon) = (0, false, None);
     for token in machinery::tokenize(&source, false, syntax()?) {
         let (token, span) = token.map_err(syntax_error)?;
         let span = span.start_offset as usize..span.end_offset as usize;
+        let last_colon =
+            std::mem::replace(&mut colon, matches!(token, Token::Colon).then(|| span.clone()));
         match token {
+            // A tag may end in a colon, as in Python.
+            Token::BlockEnd if let Some(colon) = last_colon => replace(colon, " "),
             Token::BlockStart | Token::VariableStart => operators = 0,
             // It only marks text for training, and has a scope of its own.
             Token::Ident("generation") if is_tag => replace(span, "with"),
@@ -44,6 +52,10 @@ pub(super) fn prepare(template: &str) -> Result<String> {
             Token::Ident("elif") if is_tag => branches += 1,
             Token::Ident("endif") if is_tag => branches = outer.pop().unwrap_or(0),
             Token::Ident("if" | "not" | "and" | "or" | "is") => operators += 1,
+            // Jinja keeps the line feed after this one tag.
+            Token::TemplateData(_) if ends_with_raw_tag(&source[..span.start]) => {
+                replace(span.start..span.start, "\n")
+            }
             Token::String(_) => replace(span.clone(), &respell_escapes(&source[span])?),
             Token::Ident(_) | Token::Str(_) | Token::Int(_) | Token::Float(_) => {}
             Token::Comma | Token::Colon | Token::Assign => {}
@@ -56,6 +68,11 @@ pub(super) fn prepare(template: &str) -> Result<String> {
         is_tag = matches!(token, Token::BlockStart);
     }
     Ok(out + &source[copied..])
+}
+
+fn ends_with_raw_tag(text: &str) -> bool {
+    let start = text.strip_suffix("%}\n").and_then(|it| it.trim_end().strip_suffix("raw"));
+    start.is_some_and(|it| it.trim_end().trim_end_matches(['-', '+']).ends_with("{%"))
 }
 
 /// Jinja's strings have Python's escapes, and minijinja's have JSON's.
