@@ -129,7 +129,8 @@ impl Class {
                 (Value::Null, spaces, json!({"type": "Sequence", "decoders": steps}))
             }
         };
-        let unknown = settings.token("unk_token").filter(|_| self == Self::CodeLlama);
+        let unknown =
+            (self == Self::CodeLlama).then(|| settings.token("unk_token").unwrap_or("None"));
         let mut model = json!({"type": "BPE", "merges": [], "unk_token": unknown, "fuse_unk": is_llama, "byte_fallback": is_llama});
         for name in ["vocab", "merges"] {
             if let Some(part) = file.get_mut("model").and_then(|old| old.get_mut(name)) {

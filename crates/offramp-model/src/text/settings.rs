@@ -124,12 +124,14 @@ impl Settings {
         }
         let is_token = |value: &Value| value.is_string() || value["__type"] == "AddedToken";
         own = self.own_names(is_token).chain(own).collect();
+        let mut infilling = Vec::new();
         if class == Class::CodeLlama {
             for (name, token) in INFILLING {
                 if self.fields.get(name).is_some_and(|given| given != token) {
                     return Err(unsupported(&self.path, format_args!("another {name:?}")));
                 }
-                own.insert(name.into(), token.into());
+                own.remove(name);
+                infilling.push((name.to_owned(), token.into()));
             }
         }
         let (defaults, padding) = (class.default_tokens(), file.get("padding"));
@@ -139,7 +141,9 @@ impl Settings {
             let given = self.fields.get(name).or(defaults.get(name)).or(of_padding);
             named.extend(own.remove(name).or(given.cloned()).map(|value| (name.to_owned(), value)));
         }
-        for (name, value) in named.into_iter().chain(own).filter(|(_, value)| !value.is_null()) {
+        for (name, value) in
+            named.into_iter().chain(infilling).chain(own).filter(|(_, value)| !value.is_null())
+        {
             let token = Token::parse(&name, &value, &self.path)?;
             // A token that lost its id to another one still lends its options.
             let is_given = USUAL.contains(&name.as_str()) && self.fields.contains_key(&name);
@@ -231,7 +235,8 @@ impl Settings {
         let new_own = self.named.iter().filter(|(name, token)| {
             let is_new =
                 !known.contains(&token.content) && to.token_to_id(&token.content).is_none();
-            is_new && !USUAL.contains(&name.as_str())
+            let is_infilling = class == Class::CodeLlama && INFILLING.iter().any(|it| it.0 == name);
+            is_new && !USUAL.contains(&name.as_str()) && !is_infilling
         });
         if let [(first, _), (second, _), ..] = new_own.collect::<Vec<_>>()[..] {
             let what = format_args!("giving new ids to both {first:?} and {second:?}");

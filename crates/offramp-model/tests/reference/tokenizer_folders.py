@@ -138,9 +138,8 @@ def pipeline(rng: random.Random, is_byte_level: bool) -> Json:
         [None, metaspace]
         + [{"type": "Sequence", "decoders": order} for order in orders]
     )
-    return rng.choice([{"normalizer": prepend}, {"pre_tokenizer": metaspace}]) | {
-        "decoder": decoder
-    }
+    spaces: list[Json] = [{"normalizer": prepend}, {"pre_tokenizer": metaspace}]
+    return rng.choice(spaces) | {"decoder": decoder}
 
 
 def token(rng: random.Random, content: str) -> Json:

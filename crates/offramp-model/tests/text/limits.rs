@@ -113,10 +113,15 @@ fn nothing_overflows_the_stack() {
     };
     assert_refused("200 chained", chains(50_000));
     assert_refused("200 chained", [format!("{{% set {} %}}", "(".repeat(50_000))]);
-    let (blocks, brackets) =
-        ("{% if a %}".repeat(50_000), format!("{{{{ {} }}}}", "[".repeat(195)));
-    assert_refused("recursion", [blocks, brackets]);
-    // Just inside the limits, and inside as many blocks as the parser takes.
+    assert_refused(
+        "50 nested blocks",
+        ["{% if a %}", "{% set a | d(b=1) %}"].map(|it| it.repeat(999)),
+    );
+    let brackets =
+        |count| format!("{{{{ {}{}a }}}}", "[".repeat(count), "not ".repeat(195 - count));
+    assert_refused("recursion", [brackets(195)]);
+    assert_refused("unexpected", [brackets(72), "{% call a() %}".repeat(48) + &brackets(48)]);
+    // Just inside the limits, and inside as many blocks as there may be.
     let renderer = Renderer::new(json!({}));
     for chain in chains(195) {
         renderer.render(&chain, &[("user", "")]).unwrap();
@@ -124,8 +129,7 @@ fn nothing_overflows_the_stack() {
             [("{% for a in b %}", "{% endfor %}"), ("{% call a() %}", "{% endcall %}")]
         {
             let nested =
-                ["{% if a %}", &open.repeat(145), &chain, &close.repeat(145), "{% endif %}"]
-                    .concat();
+                ["{% if a %}", &open.repeat(48), &chain, &close.repeat(48), "{% endif %}"].concat();
             assert_eq!(renderer.render(&nested, &[("user", "")]).unwrap(), "");
         }
     }

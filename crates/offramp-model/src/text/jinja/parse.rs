@@ -14,6 +14,9 @@ const MAX_BYTES: usize = 1 << 20;
 /// The parser recurses on operators and on `elif`, and does not count them itself.
 const MAX_CHAIN: usize = 200;
 
+/// The parser's own limit would take most of a thread's stack in a debug build.
+const MAX_BLOCKS: usize = 50;
+
 pub(super) fn parse(source: &str) -> Result<Stmt<'_>> {
     machinery::parse(source, "", syntax()?).map_err(syntax_error)
 }
@@ -36,9 +39,11 @@ pub(super) fn prepare(template: &str) -> Result<String> {
     // The number of `elif`s that are open, and that number at each open `if`.
     let (mut branches, mut outer) = (0, Vec::new());
     let (mut operators, mut is_tag, mut colon) = (0, false, None);
+    let mut blocks = Blocks::default();
     for token in machinery::tokenize(&source, false, syntax()?) {
         let (token, span) = token.map_err(syntax_error)?;
         let span = span.start_offset as usize..span.end_offset as usize;
+        blocks.count(&token, is_tag)?;
         let last_colon =
             std::mem::replace(&mut colon, matches!(token, Token::Colon).then(|| span.clone()));
         match token {
@@ -68,6 +73,34 @@ pub(super) fn prepare(template: &str) -> Result<String> {
         is_tag = matches!(token, Token::BlockStart);
     }
     Ok(out + &source[copied..])
+}
+
+#[derive(Default)]
+struct Blocks {
+    open: usize,
+    /// A `set` opens a block unless `=` follows its names.
+    is_in_set: bool,
+}
+
+impl Blocks {
+    fn count(&mut self, token: &Token, is_tag: bool) -> Result<()> {
+        match *token {
+            Token::Ident("elif" | "else" | "break" | "continue") => {}
+            Token::Ident(tag) if is_tag && tag.starts_with("end") => {
+                self.open = self.open.saturating_sub(1)
+            }
+            Token::Ident(tag) if is_tag => {
+                (self.open, self.is_in_set) = (self.open + 1, tag == "set")
+            }
+            Token::Assign if self.is_in_set => (self.open, self.is_in_set) = (self.open - 1, false),
+            Token::Pipe | Token::BlockEnd => self.is_in_set = false,
+            _ => {}
+        }
+        if self.open > MAX_BLOCKS {
+            return fail(format_args!("it passed the limit of {MAX_BLOCKS} nested blocks"));
+        }
+        Ok(())
+    }
 }
 
 fn ends_with_raw_tag(text: &str) -> bool {
