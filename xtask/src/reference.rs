@@ -15,7 +15,7 @@ const PACKAGES: [&str; 4] = ["torch==2.16.0", "transformers==5.27.1", "peft", "j
 const GENERATORS: [(&str, &str); 3] = [
     ("crates/offramp/tests/reference/folders.py", "folders.json"),
     ("crates/offramp-model/tests/reference/templates.py", "templates.json"),
-    ("crates/offramp-model/tests/reference/tokenizers_.py", "tokenizers.json"),
+    ("crates/offramp-model/tests/reference/tokenizer_folders.py", "tokenizers.json"),
 ];
 
 #[derive(Args)]

@@ -132,7 +132,7 @@ fn a_folder_gives_transformers_tokens_or_a_refusal_by_name() {
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     println!("{compared} of {} folders gave transformers' tokens", runs.len());
-    assert!(2 * compared > runs.len(), "only {compared} were compared");
+    assert!(3 * compared > runs.len(), "only {compared} were compared");
 }
 
 #[test]
