@@ -17,13 +17,8 @@ impl Fields {
         self.0.get(field).filter(|value| !value.is_null())
     }
 
-    /// Whether Python would take its value as true.
     pub(crate) fn is_set(&self, field: &str) -> bool {
-        self.get(field).is_some_and(|value| match value {
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(members) => !members.is_empty(),
-            _ => *value != false && *value != 0.0 && *value != "",
-        })
+        self.get(field).is_some_and(is_true)
     }
 
     fn typed<'a, T>(
@@ -71,5 +66,15 @@ impl Fields {
 
     pub(crate) fn size(&self, field: &str) -> Result<u64, Error> {
         self.optional_size(field)?.ok_or_else(|| Error::invalid(format_args!("{field} is missing")))
+    }
+}
+
+/// Whether Python would take `value` as true.
+pub(crate) fn is_true(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(members) => !members.is_empty(),
+        _ => *value != false && *value != 0.0 && *value != "",
     }
 }

@@ -143,8 +143,12 @@ impl Summary<'_> {
             forecast.tokens_per_second,
             forecast.low_tokens_per_second,
             forecast.high_tokens_per_second,
-        ]
-        .map(pace);
+        ];
+        let band = match speed >= 1.0 {
+            true => [low, high].map(three_digits),
+            false => [high, low].map(|speed| duration(speed.recip())),
+        };
+        let ([speed, low], band) = ([speed, low].map(pace), band.join(" to "));
         let last_used = plain_name(&forecast.tiers[forecast.links.len()].name);
         let mut fits = match forecast.resident {
             true => format!("yes, all in {last_used}"),
@@ -161,7 +165,7 @@ impl Summary<'_> {
         let together = if forecast.batch > 1 { " for the whole batch" } else { "" };
         let speed = match forecast.is_ceiling {
             true => format!("at best {speed}{together}, and perhaps only {low}"),
-            false => format!("{speed}{together}, likely between {low} and {high}"),
+            false => format!("{speed}{together}, likely {band}"),
         };
         let (kv, batch, context) = (forecast.kv_bytes, forecast.batch, forecast.context_tokens);
         let time = duration(forecast.prompt_seconds);

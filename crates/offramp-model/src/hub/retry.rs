@@ -67,10 +67,7 @@ impl From<Error> for Failure {
 /// Libraries quote servers in their errors, so the whole message is escaped.
 impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.message.chars().try_for_each(|c| match c.is_control() {
-            true => c.escape_debug().fmt(out),
-            false => c.fmt(out),
-        })
+        offramp_transfer::printable(&self.message).fmt(out)
     }
 }
 

@@ -7,6 +7,7 @@ mod jinja;
 mod settings;
 mod stream;
 mod tokenizer;
+mod vocabulary;
 
 use std::path::Path;
 
@@ -37,9 +38,4 @@ fn is_present(path: &Path) -> bool {
 
 fn unsupported(path: &Path, what: impl std::fmt::Display) -> Error {
     Error::unsupported(format_args!("{what} is not supported")).in_file(path)
-}
-
-/// An error of the tokenizers library, which quotes the file's text as it is.
-fn escaped(path: &Path, cause: impl std::fmt::Display) -> Error {
-    bad(path, format_args!("{:?}", cause.to_string()))
 }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
 use super::class::{Class, INFILLING};
-use super::{bad, escaped, read_optional, unsupported};
+use super::{bad, read_optional, unsupported};
 use crate::Error;
+use crate::fields::is_true;
 
 pub(super) const FILE: &str = "tokenizer_config.json";
 
@@ -79,8 +80,7 @@ impl Settings {
 
     /// Whether Python would call the field true.
     pub(super) fn is_set(&self, name: &str) -> bool {
-        ![json!(null), json!(false), json!(0), json!(""), json!([]), json!({})]
-            .contains(self.get(name))
+        is_true(self.get(name))
     }
 
     pub(super) fn named_tokens(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -249,7 +249,7 @@ impl Settings {
         // Qwen's class ends by resetting the options of every special token.
         let reset = special().filter(|_| class == Class::Qwen2);
         let reset = reset.map(|token| Token::special(&token.content).added(true));
-        to.add_tokens(all.chain(reset)).map_err(|cause| escaped(&self.path, cause))?;
+        to.add_tokens(all.chain(reset)).map_err(|cause| bad(&self.path, cause))?;
         to.set_encode_special_tokens(self.is_set("split_special_tokens"));
         Ok(())
     }

@@ -1,13 +1,13 @@
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokenizers::ModelWrapper;
 
 use super::class::{Class, FILL};
 use super::decoder::Decoder;
 use super::settings::{self, Settings};
-use super::{TextStream, bad, chat, escaped, is_present, read, unsupported};
+use super::{TextStream, bad, chat, is_present, read, unsupported, vocabulary};
 use crate::{Error, ErrorKind};
 
 pub(super) const FILE: &str = "tokenizer.json";
@@ -37,10 +37,10 @@ impl Tokenizer {
             return Err(Error::unsupported(cause).in_file(&other));
         }
         let text = read(&path)?;
-        let mut file: Map<String, Value> =
-            serde_json::from_str(&text).map_err(|it| bad(&path, it))?;
+        let (mut file, tables) = vocabulary::parse(&text).map_err(|cause| bad(&path, cause))?;
         let mut settings = Settings::read(&folder)?;
         let class = Class::of(&folder, &settings, text.contains("\"ByteLevel\""))?;
+        drop(text);
         settings.gather(class, &file)?;
         class.rebuild(&mut file, &settings);
         // Settings left over from training would cut or pad the prompt.
@@ -48,7 +48,7 @@ impl Tokenizer {
         let file = Value::Object(file);
         check(&file).map_err(|cause| cause.in_file(&path))?;
         let decoder = Decoder::new(&file["decoder"]).map_err(|what| unsupported(&path, what))?;
-        let mut inner = serde_json::from_value(file).map_err(|cause| escaped(&path, cause))?;
+        let mut inner = vocabulary::build(file, tables).map_err(|cause| bad(&path, cause))?;
         settings.add_tokens(class, &mut inner)?;
 
         // transformers ignores this for BPE, unless a second setting insists.
@@ -109,7 +109,7 @@ impl Tokenizer {
             return Err(Error::new(ErrorKind::InvalidRequest, cause));
         }
         let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|cause| escaped(&self.folder.join(FILE), cause))?.get_ids().to_vec())
+        Ok(encoding.map_err(|cause| bad(&self.folder.join(FILE), cause))?.get_ids().to_vec())
     }
 }
 
@@ -125,18 +125,6 @@ fn check(file: &Value) -> Result<(), Error> {
     }
     if steps(&file["normalizer"], "normalizers").iter().any(|step| step["type"] == "Precompiled") {
         return refuse("Precompiled");
-    }
-    for merge in model["merges"].as_array().into_iter().flatten() {
-        let merged: String = match merge.as_str() {
-            Some(line) if line.starts_with("#version") => continue,
-            Some(line) => line.replacen(' ', "", 1),
-            None => merge.as_array().into_iter().flatten().filter_map(Value::as_str).collect(),
-        };
-        if model["vocab"].get(&merged).is_none() {
-            return Err(Error::invalid(format_args!(
-                "the merge {merged:?} is not in the vocabulary"
-            )));
-        }
     }
     for step in steps(&file["post_processor"], "processors") {
         for piece in step["single"].as_array().into_iter().flatten() {
