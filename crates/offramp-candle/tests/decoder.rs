@@ -199,6 +199,20 @@ fn a_stored_head_that_differs_wins_over_the_flag_and_keeps_the_kv_identity() {
     assert_eq!(model.in_memory().kv_layout(), tied.in_memory().kv_layout());
 }
 
+/// So blocks from a misreading of these fields, which are under the other name, are not found.
+#[test]
+fn the_kv_identity_names_the_rotation_that_transformers_would_use() {
+    let llama3 = json!({"type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32});
+    for (changes, rope) in [
+        (json!({"rope_scaling": {}, "rope_parameters": {"rope_theta": 20}}), "rope 2e1/1e0,"),
+        (json!({"rope_scaling": llama3}), "rope 5e2/8e0/3.2e1/1e0/4e0,"),
+        (json!({"rope_scaling": llama3, "original_max_position_embeddings": 64}), "/6.4e1/"),
+    ] {
+        let layout = Model::new(&changes, "BF16").in_memory().kv_layout();
+        assert!(layout.contains(rope), "{layout}");
+    }
+}
+
 #[test]
 fn progress_rises_with_each_layer_of_each_pass() {
     let (decoder, mut shares) = (Model::new(&json!({}), "BF16").in_memory(), Vec::new());

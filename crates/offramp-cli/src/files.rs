@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use offramp::model::Folder;
+use offramp::model::{Folder, hub};
 
 const STANDARD_INPUT: &str = "/dev/stdin";
+const STANDARD_OUTPUT: &str = "/dev/stdout";
 
 pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     offramp::transfer::read_text(path, max_bytes)
@@ -39,10 +40,19 @@ impl Inputs {
         paths.fold(self, |inputs, path| inputs.with_some(&path, |_| true))
     }
 
-    /// Adds a model's folder, or one of its files and the rest beside that.
+    /// Adds a model's folder, or one of its files and the rest beside that, and what a download reads.
     pub(crate) fn with_model(self, path: &Path) -> Self {
         let folder = if path.is_dir() { path.into() } else { folder_of(path) };
-        self.with_some(path, Folder::is_model_file).with_some(&folder, Folder::is_model_file)
+        let model =
+            self.with_some(path, Folder::is_model_file).with_some(&folder, Folder::is_model_file);
+        hub::local_paths().fold(model, |inputs, path| {
+            // The cache may be a folder that has other things in it too.
+            let entries =
+                fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+            let is_model = |entry: &PathBuf| entry.join("snapshots").is_dir();
+            let read = entries.filter(is_model).chain(path.is_file().then_some(path));
+            read.fold(inputs, |inputs, path| inputs.with_some(&path, |_| true))
+        })
     }
 
     /// Adds a file, or those in a folder whose names pass `is_read`.
@@ -74,7 +84,12 @@ impl Inputs {
                 trials.push(Trial(made.clone()));
                 ensure!(!self.has(&made), refusal);
             }
-            ensure!(seen.insert(identity(path)), "{name} is named for two outputs");
+            let is_printed_to =
+                !path.starts_with("/dev") && identity(path) == identity(STANDARD_OUTPUT.as_ref());
+            ensure!(
+                seen.insert(identity(path)) && !is_printed_to,
+                "{name} is named for two outputs"
+            );
         }
         Ok(())
     }

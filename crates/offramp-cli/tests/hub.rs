@@ -32,3 +32,18 @@ fn a_model_is_downloaded_once_and_then_runs_without_the_hub() {
     assert!(output.status.success() && log.contains(&hub.commit()), "{log}");
     assert!(failure(&mut from_hub("owner/other")).contains("404: check the name"));
 }
+
+#[test]
+fn a_model_is_planned_by_name_without_its_weights() {
+    let (model, home) = (tiny_model(), scratch());
+    let hub = Hub::start(Style::Real, files_in(model.path()));
+    let weight_bytes = |name: &str| {
+        let mut plan = Command::new(env!("CARGO_BIN_EXE_offramp"));
+        plan.args(["plan", name]).current_dir(&model).env_clear().env("CUDA_VISIBLE_DEVICES", "");
+        plan.env("HF_ENDPOINT", hub.endpoint()).env("HF_HOME", home.path()).env("HF_TOKEN", TOKEN);
+        document(&mut plan)["weight_bytes"].as_u64().unwrap()
+    };
+    // Its config names no type, so the size is the listing's, with the header.
+    assert!((1..4096).contains(&(weight_bytes(MODEL) - weight_bytes("."))));
+    assert_eq!(hub.downloads(), [("config.json".into(), 0)]);
+}

@@ -214,6 +214,61 @@ fn no_output_replaces_or_becomes_an_input_and_a_bad_one_is_refused_before_the_ru
 }
 
 #[test]
+fn the_hubs_files_are_inputs_and_standard_output_is_an_output() {
+    let (model, home) = (tiny_model(), scratch());
+    fs::create_dir_all(home.path().join("hub/models--a/snapshots")).unwrap();
+    for name in ["token", "hub/models--a/refs"] {
+        fs::write(home.path().join(name), "kept").unwrap();
+        let mut command = on(&model, "--prompt w1 --report");
+        assert!(
+            failure(command.arg(home.path().join(name)).env("HF_HOME", home.path()))
+                .contains("is an input")
+        );
+    }
+    let printed_to = File::create(model.path().join("out")).unwrap();
+    assert!(
+        failure(on(&model, "--prompt w1 --report out").stdout(printed_to)).contains("two outputs")
+    );
+}
+
+#[test]
+fn a_pipe_in_a_models_folder_is_refused_and_not_waited_for() {
+    for name in ["generation_config.json", "chat_template.jinja"] {
+        let model = tiny_model();
+        assert!(Command::new("mkfifo").arg(model.path().join(name)).status().unwrap().success());
+        let output = on(&model, "--chat --prompt w1").output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("not a regular file"), "{name}");
+    }
+}
+
+#[test]
+fn a_prompt_whose_keys_and_values_cannot_be_mapped_is_refused_before_it_runs() {
+    let (model, mut shell) = (tiny_model(), Command::new("sh"));
+    // They take 1 KiB a token, and this prompt has 400,000.
+    fs::write(model.path().join("prompt"), "w1 ".repeat(400_000)).unwrap();
+    shell.current_dir(&model).args([
+        "-c",
+        r#"ulimit -d 400000; exec "$0" "$@""#,
+        env!("CARGO_BIN_EXE_offramp"),
+    ]);
+    let output = shell.args("run . --prompt-file prompt --threads 1".split(' ')).output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        output.status.code() == Some(1) && log.contains("no memory for 400000 tokens"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_shard_is_an_input_whatever_its_name() {
+    let model = tiny_model();
+    fs::rename(model.path().join("model.safetensors"), model.path().join("w.dat")).unwrap();
+    edit(model.path().join("model.safetensors.index.json"), json!({"weight_map": {"a": "w.dat"}}));
+    assert!(failure(&mut on(&model, "--prompt w1 --report w.dat")).contains("is an input"));
+    assert!(failure(&mut plan(&model, ". --report w.dat")).contains("is an input"));
+}
+
+#[test]
 fn a_limit_on_file_sizes_is_an_error_that_keeps_the_result() {
     let model = tiny_model();
     let mut shell = Command::new("sh");
@@ -277,5 +332,8 @@ fn plan_says_what_can_run_a_model_and_counts_its_kv_cache_as_run_does() {
         failure(run().current_dir(&model).args(["m.gguf", "--prompt", "a"]))
             .contains("offramp plan")
     );
+    let tables = Gguf::default().text("general.architecture", "a").number("a.block_count", 1);
+    tables.tensor("position_embd.weight", &[8], Gguf::F16, 16).save(model.path().join("m.gguf"));
+    assert!(failure(&mut ask("m.gguf")).contains("no weights"));
     assert_eq!(ask(". --bits Q9").output().unwrap().status.code(), Some(2));
 }

@@ -141,10 +141,13 @@ impl Stream for CallerStream {
         let store = (store as &dyn Any).downcast_ref::<CudaStore>();
         let store =
             store.filter(|store| range.start <= range.end && range.end <= store.capacity_bytes());
-        let store = store.ok_or_else(|| Error::invalid("the range to zero is in no CUDA store"))?;
+        let store = store.filter(|store| store.context.handle() == self.context.handle());
+        let refusal =
+            || Error::invalid("the range to zero is in no CUDA store of this stream's GPU");
+        let store = store.ok_or_else(refusal)?;
         let (start, len) = (store.address() + range.start, (range.end - range.start) as usize);
         // SAFETY: the stream is as in `record`. The range is inside the store, which is freed only
-        // once queued work has ended.
+        // once the work queued in its context, and so on this stream, has ended.
         Ok(self.context.call("zero memory", |driver| unsafe {
             (driver.cuMemsetD8Async)(start, 0, len, self.stream.cu_stream().cast())
         })?)

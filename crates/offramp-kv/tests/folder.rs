@@ -189,6 +189,20 @@ fn pairs_that_were_left_behind_keep_their_latest_prompts_within_the_capacity() {
 }
 
 #[test]
+fn a_cut_keeps_the_latest_prompts_and_is_never_made_by_a_cache_that_closes() {
+    let (folder, prompts) = (scratch(), [keys(0..4), keys(10..14), keys(20..24)]);
+    let (large, small) = (open(folder.path(), 12), open(folder.path(), 2));
+    prompts.iter().for_each(|keys| _ = serve(&large, keys));
+    drop(large);
+    drop(small);
+    let large = open(folder.path(), 12);
+    assert_eq!(prompts.each_ref().map(|keys| serve(&large, keys)), [4; 3]);
+    drop(large);
+    let (cut, _warnings) = with_warnings(builder(folder.path(), BLOCK, 4));
+    assert_eq!((usage(folder.path()), serve(&cut, &prompts[2])), ((2, 4 * BLOCK), 4));
+}
+
+#[test]
 fn caches_that_come_and_go_at_once_lose_no_block_that_fits() {
     let (folder, prompt) = (scratch(), |number: u32| keys(10 * number..10 * number + 3));
     std::thread::scope(|scope| {

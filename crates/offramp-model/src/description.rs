@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use offramp_transfer::{SourceFile, StoredTensor};
 
@@ -21,6 +21,7 @@ pub struct Description {
     /// Whether the configuration ties the head to the embedding.
     pub(crate) tied: bool,
     pub(crate) compared_head: Option<Comparison>,
+    pub(crate) weight_files: Vec<PathBuf>,
     pub(crate) generation: Generation,
     pub(crate) decoder: Result<Hyperparameters, Error>,
 }
@@ -37,7 +38,7 @@ impl Description {
         } else if gguf::is_gguf(path) {
             gguf::describe(path)
         } else {
-            crate::folder::read_config(path).map(|(description, _)| description)
+            crate::folder::read_config(path)
         }
     }
 
@@ -83,6 +84,11 @@ impl Description {
         };
         self.weight_bytes =
             Ok(self.weight_bytes().ok().filter(explains_files).unwrap_or(file_bytes));
+    }
+
+    /// The files that hold its weights, if they were there to see.
+    pub fn weight_files(&self) -> &[PathBuf] {
+        &self.weight_files
     }
 
     /// The most tokens that it was made for.

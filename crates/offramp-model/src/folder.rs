@@ -7,7 +7,7 @@ use offramp_transfer::{Checkpoint, IoMode, StoredTensor};
 
 use crate::config::{self, EMBEDDING, HEAD};
 use crate::fields::Fields;
-use crate::files::{bad, read};
+use crate::files::{bad, read, read_named};
 use crate::head::Comparison;
 use crate::{Description, Error, Generation, Role};
 
@@ -81,7 +81,14 @@ impl Folder {
 }
 
 fn read_settings(folder: &Path) -> Result<(Description, Fields), Error> {
-    let (mut description, fields) = read_config(&folder.join(CONFIG))?;
+    if existing(folder, CONFIG).is_none() && has_file(folder, ".gguf") {
+        return Err(bad(
+            folder,
+            format_args!("it has GGUF files and no {CONFIG}: name one of those"),
+        ));
+    }
+    let fields = read_fields(&folder.join(CONFIG))?;
+    let mut description = describe(&fields, &folder.join(CONFIG))?;
     if let Some(path) = existing(folder, GENERATION) {
         let generation = Generation::read(&read_fields(&path)?);
         description.generation = generation.map_err(|cause| cause.in_file(&path))?;
@@ -102,12 +109,17 @@ pub(crate) fn read_fields(path: &Path) -> Result<Fields, Error> {
     Fields::parse(&read(path, MAX_CONFIG_BYTES)?).map_err(|cause| cause.in_file(path))
 }
 
-pub(crate) fn read_config(path: &Path) -> Result<(Description, Fields), Error> {
-    let fields = read_fields(path)?;
-    let mut description = config::describe(&fields).map_err(|cause| cause.in_file(path))?;
+/// A `config.json` on its own.
+pub(crate) fn read_config(path: &Path) -> Result<Description, Error> {
+    let fields = Fields::parse(&read_named(path, MAX_CONFIG_BYTES)?);
+    describe(&fields.map_err(|cause| cause.in_file(path))?, path)
+}
+
+fn describe(fields: &Fields, path: &Path) -> Result<Description, Error> {
+    let mut description = config::describe(fields).map_err(|cause| cause.in_file(path))?;
     description.decoder = description.decoder.map_err(|cause| cause.in_file(path));
     description.weight_bytes = description.weight_bytes.map_err(|cause| cause.in_file(path));
-    Ok((description, fields))
+    Ok(description)
 }
 
 /// The file or the index that the configuration names in place of the usual ones.
@@ -163,6 +175,7 @@ impl Description {
             self.mark_quantized(format_args!("the tensor {name:?}"));
         }
         self.weight_bytes = Ok(bytes);
+        self.weight_files = checkpoint.files().map(|file| file.path().into()).collect();
         if let Err(cause) = self.check_tensors(checkpoint.path(), tensors) {
             self.rule_out(cause);
         }

@@ -26,14 +26,7 @@ pub trait Stream: Debug + Send + Sync {
     fn wait_for(&self, fence: &dyn Fence) -> Result<(), Error>;
 
     /// Queues work that fills a range of offsets in `store` with zeros.
-    ///
-    /// A stream that cannot is refused a lease that overwrites, which would show it another tensor's bytes.
-    fn zero(&self, store: &dyn Store, _range: Range<u64>) -> Result<(), Error> {
-        Err(Error::invalid(format!(
-            "this stream cannot clear {}: implement `Stream::zero`",
-            store.name()
-        )))
-    }
+    fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), Error>;
 }
 
 /// A [`Store`](crate::Store) that is one range of a device's memory.

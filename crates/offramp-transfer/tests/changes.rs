@@ -67,7 +67,7 @@ fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-const WRITES: [Action; 8] = [
+const WRITES: [Action; 9] = [
     ("in place", overwrite),
     ("truncation", |path| writer(path).set_len(5000).unwrap()),
     ("growth", |path| writer(path).set_len(9000).unwrap()),
@@ -75,13 +75,17 @@ const WRITES: [Action; 8] = [
     ("mmap", write_through_a_mapping),
     ("touch -r", |path| keeping_times(path, overwrite)),
     ("mmap and touch -r", |path| keeping_times(path, write_through_a_mapping)),
+    ("mmap, touch -r and chmod", |path| {
+        keeping_times(path, write_through_a_mapping);
+        chmod(path, 0o400);
+    }),
     ("touch -r and chmod", |path| {
         keeping_times(path, overwrite);
         chmod(path, 0o400);
     }),
 ];
 
-const HARMLESS: [Action; 7] = [
+const HARMLESS: [Action; 8] = [
     ("chmod", |path| chmod(path, 0o400)),
     ("chmod to the same", |path| chmod(path, path.metadata().unwrap().permissions().mode())),
     ("the same times", |path| keeping_times(path, |_| {})),
@@ -89,6 +93,10 @@ const HARMLESS: [Action; 7] = [
     ("rename", |path| fs::rename(path, path.with_extension("moved")).unwrap()),
     ("rename over it", |path| fs::rename(path.with_extension("new"), path).unwrap()),
     ("unlink", |path| fs::remove_file(path).unwrap()),
+    ("the end of a temporary file", |path| {
+        let _open = writer(path);
+        fs::remove_file(path).unwrap();
+    }),
 ];
 
 #[track_caller]

@@ -1,5 +1,6 @@
 //! A sequence's keys and values, and their form as bytes for a cache.
 
+use std::hint::black_box;
 use std::iter::zip;
 use std::ops::Range;
 use std::ptr;
@@ -16,6 +17,8 @@ use crate::{Error, ErrorKind};
 
 /// Raised only when a wrong formula is corrected, which turns every stored block into a miss.
 const FORMULAS: u32 = 1;
+/// About how many copies of a token's two widths a layer holds at once.
+const ACTIVATIONS: usize = 5;
 
 /// One sequence's keys and values so far, for one [`Decoder`]. They are outside the budget.
 #[derive(Clone, Debug, Default)]
@@ -168,6 +171,24 @@ impl Decoder {
         context.shape = Some(self.context_shape());
         context.heads.resize_with(self.config.layers * self.config.kv_heads, HeadCache::default);
         Ok(())
+    }
+
+    /// Takes the CPU's memory for `more` tokens now, so that a limit on memory is an error and not an abort half way.
+    pub(super) fn reserve(&self, context: &mut Context, more: usize) -> Result<(), Error> {
+        let elements = more * self.config.head_size;
+        let mut lists =
+            context.heads.iter_mut().flat_map(|head| [&mut head.keys, &mut head.values]);
+        let inner = self.model.layers[0].gate.weight.layout.rows;
+        let activations =
+            more.min(Self::MAX_TOKENS_PER_PASS) * ACTIVATIONS * (inner + self.config.hidden);
+        let reserved = lists.try_for_each(|list| list.try_reserve(elements));
+        let room = || black_box(&mut Vec::<f32>::new()).try_reserve_exact(activations);
+        reserved.and_then(|()| room()).map_err(|_| {
+            let (tokens, each) = (context.tokens + more, self.kv_bytes_per_token());
+            Error::new(ErrorKind::NoSpace, format_args!(
+                "there is no memory for {tokens} tokens, whose keys and values take {each} bytes each outside the budget: lower the budget, or use fewer tokens"
+            ))
+        })
     }
 
     /// Takes the context back to its first `tokens`.

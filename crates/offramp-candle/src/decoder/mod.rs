@@ -91,6 +91,9 @@ impl Decoder {
         self.config.check_length(context.tokens + tokens.len())?;
         require_pool()?;
         self.adopt(context)?;
+        if self.model.embedding.device().is_none() {
+            self.reserve(context, tokens.len())?;
+        }
         let (before, all, mut done) = (context.tokens, tokens.len() * self.config.layers, 0);
         let mut run = || {
             tokens.chunks(Self::MAX_TOKENS_PER_PASS).try_fold(Vec::new(), |_, tokens| {

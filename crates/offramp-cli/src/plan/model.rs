@@ -56,7 +56,9 @@ struct Summary<'a> {
 pub(super) fn run(options: &Options, json: bool) -> Result<()> {
     let Decoding { context, batch, budget, bits, kv_bits } = options.decoding;
     let (shape, path) = open(&options.input, bits)?;
-    options.check_outputs(Inputs::default().with_model(&path))?;
+    options.check_outputs(
+        Inputs::default().with_model(&path).with(shape.description().weight_files()),
+    )?;
     let setup = options.hardware.setup(&path)?;
     let mut question = Question::new(&shape, &setup);
     question = context.into_iter().fold(question, Question::context_tokens);

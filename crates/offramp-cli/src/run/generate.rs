@@ -17,7 +17,6 @@ pub(super) struct Request<'a> {
     pub(super) max_tokens: usize,
     pub(super) stop_ids: &'a [u32],
     pub(super) sampler: Sampler,
-    pub(super) longest_context: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -62,7 +61,6 @@ impl Request<'_> {
         let restored = kv_cache.map(|cache| cache.restore(&self.prompt, None)).transpose()?;
         let mut context = restored.unwrap_or_default();
         let cached_prompt_tokens = context.tokens();
-        self.warn_past_context(0, self.prompt.len());
         let mut logits = prefill(decoder, &self.prompt[cached_prompt_tokens..], &mut context)?;
         // Now too, so that a run that is interrupted keeps its prompt.
         kv_cache.iter().try_for_each(|cache| cache.store(&self.prompt, &context, None))?;
@@ -83,7 +81,6 @@ impl Request<'_> {
             } else if seconds.len() == self.max_tokens {
                 break StopReason::TokenLimit;
             }
-            self.warn_past_context(context.tokens(), sequence.len());
             start = Instant::now();
             logits = decoder.forward(&[id], &mut context)?;
         };
@@ -101,17 +98,6 @@ impl Request<'_> {
             prediction,
             stats,
         })
-    }
-
-    /// Says so when a sequence that grows from one length to the other outgrows the model.
-    fn warn_past_context(&self, from: usize, to: usize) {
-        if let Some(most) =
-            self.longest_context.filter(|most| (from as u64..to as u64).contains(most))
-        {
-            note!(
-                "warning: the sequence is now past the model's context of {most} tokens, so its output may be poor"
-            );
-        }
     }
 }
 

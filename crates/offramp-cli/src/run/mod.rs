@@ -16,7 +16,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use generate::Request;
 use offramp::calibration::Profile;
@@ -49,7 +49,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     // Also before a download, which may be long.
     options.files.check(&inputs)?;
     let folder = options.model.as_deref().map(locate).transpose()?;
-    options.files.check(&folder.as_deref().into_iter().fold(inputs, Inputs::with_model))?;
     let (model, budget) = match &folder {
         Some(folder) => (Model::open(folder)?, options.budget),
         None => {
@@ -61,14 +60,19 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
             (model, options.budget.or(Some(Budget::Percent(25.0))))
         }
     };
+    let (description, max_tokens) = (model.config().description(), options.tokens as usize);
+    let inputs = folder.as_deref().into_iter().fold(inputs, Inputs::with_model);
+    options.files.check(&inputs.with(description.weight_files()))?;
     let tokenizer = folder.as_ref().filter(|_| text.is_some()).map(Tokenizer::open).transpose()?;
     let prompt = match text.as_deref().zip(tokenizer.as_ref()) {
         Some((text, tokenizer)) => options.prompt.encode(text, tokenizer)?,
         None if options.prompt.prompt_ids.is_empty() => SYNTHETIC_PROMPT.to_vec(),
         None => options.prompt.prompt_ids.clone(),
     };
-    let (description, max_tokens) = (model.config().description(), options.tokens as usize);
-    description.decoder()?.check_length(prompt.len() + max_tokens - 1)?;
+    let fits = description.decoder()?.check_length(prompt.len() + max_tokens - 1);
+    fits.with_context(|| {
+        format!("the prompt has {} tokens, and --tokens is {max_tokens}", prompt.len())
+    })?;
     let (sampling, notice) = options.sampling.resolve(description.generation())?;
     let seed =
         options.sampling.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32));
@@ -77,7 +81,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         prompt,
         max_tokens,
         stop_ids: if options.ignore_eos { &[] } else { model.config().stop_ids() },
-        longest_context: description.longest_context(),
     };
 
     let runtime = build_runtime(options, &model, budget, remote.clone())?;
@@ -89,6 +92,16 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         Some(cache) => cache.decoder(),
         None => uncached.insert(loading(&runtime, || runtime.load(&model))?),
     };
+    let context = description.longest_context().unwrap_or(u64::MAX);
+    let warn = |what| {
+        note!(
+            "warning: the {what} goes past the model's context of {context} tokens, so the output may be poor"
+        )
+    };
+    let prompt_fits = request.prompt.len() as u64 <= context;
+    if !prompt_fits {
+        warn("prompt");
+    }
     options.files.start(&runtime, request.prompt.len());
     let stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
     let mut output = Output::new(stream, text.filter(|_| !options.prompt.is_chat()), !json);
@@ -96,6 +109,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let reply = output.finish();
     let mut report = Report::new(generation?, &runtime, &model);
     report.text = reply?;
+    if report.past_context && prompt_fits {
+        warn("reply");
+    }
     report.seed = sampling.temperature.filter(|&temperature| temperature > 0.0).map(|_| seed);
     let title =
         options.model.as_ref().map_or("A synthetic model".into(), |name| name.to_string_lossy());
@@ -109,7 +125,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     if folder.is_none() {
         let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)), None)?;
         let decoder = loading(&runtime, || runtime.load(&model))?;
-        let request = Request { longest_context: None, ..request };
         let resident = request.run(&runtime, &decoder, None, |_| Ok(()))?;
         ensure!(
             resident.tokens == report.tokens,

@@ -22,7 +22,7 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) equals_resident_run: Option<bool>,
     stop_reason: StopReason,
-    past_context: bool,
+    pub(super) past_context: bool,
     device: String,
     calibrated: bool,
     weight_bytes: u64,

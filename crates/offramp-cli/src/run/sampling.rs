@@ -70,9 +70,11 @@ impl SamplingOptions {
             (false, true) => Some(format!(
                 "{start} {unused}, which this run leaves out: --model-sampling follows it."
             )),
-            (true, false) => Some(format!("{start} {lacking}, which is not supported.")),
+            (true, false) => Some(format!(
+                "{start} {lacking}, which is not supported, so this run leaves it out."
+            )),
             (false, false) => Some(format!(
-                "{start} {unused}, which this run leaves out, and for {lacking}, which is not supported."
+                "{start} {unused} and for the unsupported {lacking}, all of which this run leaves out."
             )),
         };
         Ok((used, notice))

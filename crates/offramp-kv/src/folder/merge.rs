@@ -9,6 +9,9 @@ use super::format::Record;
 use super::recovery::Prompts;
 use crate::warnings::Warnings;
 
+/// A pair above the capacity is read only this far, so that a damaged index cannot fill the memory.
+const MAX_SURPLUS_SLOTS: u32 = 1 << 20;
+
 /// Moves what fits of all the `pairs` into the largest, which it returns, and deletes the others.
 pub(super) fn into_one(mut pairs: Vec<Files>, capacity: u32, warnings: &Warnings) -> Option<Files> {
     let stored = |files: &Files| files.stored_slots().unwrap_or(0);
@@ -19,11 +22,14 @@ pub(super) fn into_one(mut pairs: Vec<Files>, capacity: u32, warnings: &Warnings
             "{path} is cut from {slots} blocks to its new capacity of {capacity}"
         ));
     }
-    // The others go even if this fails, since the likeliest cause is the room that they take.
     if (pairs.len() > 1 || slots > capacity.into())
         && let Err(cause) = gather(&pairs, capacity)
     {
-        warnings.notify(&format!("other processes' KV blocks were not moved to {path}: {cause}"));
+        warnings.notify(&format!("KV blocks were not moved within or to {path}: {cause}"));
+        // The others wait for the next try, unless the room that they take is the cause.
+        if !matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+            pairs.truncate(1);
+        }
     }
     for files in pairs.split_off(1) {
         let path = files.path.clone();
@@ -37,8 +43,10 @@ pub(super) fn into_one(mut pairs: Vec<Files>, capacity: u32, warnings: &Warnings
 /// Leaves the latest prompts of all the `pairs` in the first. Each pair counts its own requests,
 /// so they take turns: the latest prompt of each, then the one before, and so on.
 fn gather(pairs: &[Files], capacity: u32) -> io::Result<()> {
-    let records: Vec<_> =
-        pairs.iter().map(|files| files.load(capacity)).collect::<Result<_, _>>()?;
+    let records: Vec<_> = pairs
+        .iter()
+        .map(|files| files.load(capacity + MAX_SURPLUS_SLOTS))
+        .collect::<Result<_, _>>()?;
     let prompts: Vec<_> = records.iter().map(|records| Prompts::of(records)).collect();
     let mut turns = Vec::new();
     for (pair, prompts) in prompts.iter().enumerate() {
@@ -54,8 +62,9 @@ fn gather(pairs: &[Files], capacity: u32) -> io::Result<()> {
         for (slot, record) in prompts[pair].chain(tip).unwrap_or_default() {
             if kept.len() < capacity as usize && kept.insert(record.key) {
                 match prompts[0].by_key.get(&record.key) {
-                    Some(&(own, _)) => _ = taken.insert(own),
-                    None => moves.push(((&pairs[pair], slot), Record { stamp, ..*record })),
+                    Some(&(own, _)) if own < capacity => _ = taken.insert(own),
+                    _ if pair == 0 => moves.push(((&pairs[0], slot), *record)),
+                    _ => moves.push(((&pairs[pair], slot), Record { stamp, ..*record })),
                 }
             }
         }

@@ -111,7 +111,11 @@ impl Drop for Folder {
         let block_bytes = self.files.block_bytes;
         if files::numbers(&self.path, block_bytes).len() > 1 {
             let idle = Files::open_idle(&self.path, block_bytes);
-            merge::into_one(idle, self.capacity, &self.warnings);
+            // A larger cache's pair is not this one's to cut down.
+            let fits = |files: &Files| {
+                files.stored_slots().is_ok_and(|slots| slots <= self.capacity.into())
+            };
+            merge::into_one(idle.into_iter().filter(fits).collect(), self.capacity, &self.warnings);
         }
     }
 }

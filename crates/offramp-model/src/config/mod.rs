@@ -55,6 +55,7 @@ pub(crate) fn describe(fields: &Fields) -> Result<Description, Error> {
         weight_bytes: bytes_per_weight(fields).map(|bytes| parameters.saturating_mul(bytes)),
         tied,
         compared_head: None,
+        weight_files: Vec::new(),
         generation: Generation::read(fields)?,
         decoder,
     };

@@ -45,7 +45,7 @@ pub(crate) fn describe(path: &Path) -> Result<Description, Error> {
         .and_then(|model| model.describe(tensors))
         .map_err(|cause| cause.in_file(path))?;
     description.decoder = description.decoder.map_err(|cause| cause.in_file(path));
-    Ok(description)
+    Ok(Description { weight_files: paths, ..description })
 }
 
 /// All the files of a model that is split as `NAME-00001-of-00003.gguf`, or else `path` alone.
@@ -127,6 +127,7 @@ impl<'a> Model<'a> {
             weight_bytes: Ok(bytes),
             tied,
             compared_head: None,
+            weight_files: Vec::new(),
             generation: Generation::default(),
             decoder: Err(Error::unsupported("GGUF is not supported, only safetensors")),
         })

@@ -204,8 +204,10 @@ pub(super) fn linked_hash(entry: &Path) -> Option<Hash> {
     Hash::parse(entry.read_link().ok()?.file_name()?.to_str()?)
 }
 
+/// The change time is in it, since a writer can set the modification time back.
 fn identity(file: &Metadata) -> String {
-    format!("{} {} {}.{:09}", file.ino(), file.len(), file.mtime(), file.mtime_nsec())
+    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+    format!("{} {} {times:?}", file.ino(), file.len())
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {

@@ -41,6 +41,11 @@ use select::Extent;
 
 use crate::{Description, Error, ErrorKind};
 
+/// What a download may read on this machine: the token's file, and the cache's folder.
+pub fn local_paths() -> impl Iterator<Item = PathBuf> {
+    settings::token_file().ok().flatten().into_iter().chain(settings::cache().ok())
+}
+
 /// A request for a model on the Hugging Face hub.
 ///
 /// It honours huggingface_hub's environment variables, such as `HF_TOKEN`, `HF_HOME`, `HF_ENDPOINT`

@@ -72,6 +72,10 @@ pub(super) fn cache() -> Result<PathBuf, Failure> {
     Ok(home()?.join("hub"))
 }
 
+pub(super) fn token_file() -> Result<Option<PathBuf>, Failure> {
+    Ok(path("HF_TOKEN_PATH")?.or_else(|| Some(home().ok()?.join("token"))))
+}
+
 /// A failure says where the token is, and never what it is.
 pub(super) fn token() -> Result<Option<String>, Failure> {
     if flag("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
@@ -81,9 +85,7 @@ pub(super) fn token() -> Result<Option<String>, Failure> {
     if let Some((token, name)) = names.into_iter().find_map(|name| Some((text(name)?, name))) {
         return clean(&token, name);
     }
-    let Some(file) = path("HF_TOKEN_PATH")?.or_else(|| Some(home().ok()?.join("token"))) else {
-        return Ok(None);
-    };
+    let Some(file) = token_file()? else { return Ok(None) };
     match read_text(&file, MAX_TOKEN_BYTES) {
         Ok(token) => clean(&token, &file.display().to_string()),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use super::Listener;
@@ -91,7 +91,8 @@ impl Transfer<'_> {
         listener: &mut Listener,
     ) -> Result<(), Failure> {
         let (file, limit) = (self.file, self.file.max_bytes());
-        let too_large = || Failure::fatal(format!("it is larger than {} MiB", limit >> 20));
+        let too_large =
+            || Failure::fatal(format!("it is larger than the limit of {} MiB", limit >> 20));
         if file.size.is_some_and(|size| have >= size) {
             return Ok(());
         }
@@ -130,8 +131,12 @@ impl Transfer<'_> {
     fn publish(&self, partial: &File, path: &Path) -> io::Result<Hash> {
         let hash = self.file.hash.clone().map_or_else(|| self.file.likely_hash(partial), Ok)?;
         partial.sync_all()?;
-        self.cache.note_verified(&hash, &partial.metadata()?);
+        // If the cache was cleared meanwhile, the name may be that of another process's partial file.
+        if path.metadata()?.ino() != partial.metadata()?.ino() {
+            return Err(io::Error::other("it was deleted during the download"));
+        }
         fs::rename(path, self.cache.blob(&hash))?;
+        self.cache.note_verified(&hash, &partial.metadata()?);
         Ok(hash)
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::SystemTime;
+use std::time::Duration;
 
 use offramp_testing::hub::{Fault, Files, Style, hash};
 
@@ -75,9 +75,11 @@ fn another_programs_blob_is_used_only_if_it_is_whole() {
 fn a_blob_that_changes_is_refused_offline_and_replaced_online() {
     for style in WITH_HASHES {
         let user = User::with_cache(style);
-        write(&user.blob(), weights(2));
+        let modified = user.blob().metadata().unwrap().modified().unwrap();
         // The clock may not have ticked since the download.
-        File::open(user.blob()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        write(&user.blob(), weights(2));
+        File::open(user.blob()).unwrap().set_modified(modified).unwrap();
         user.offline().assert_fails("\"model.safetensors\" is damaged");
         let outcome = user.fetch();
         outcome.assert_holds(&model());

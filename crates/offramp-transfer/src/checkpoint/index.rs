@@ -11,6 +11,9 @@ struct Index {
 }
 
 pub(super) fn shard_names(path: &Path) -> Result<Vec<String>, Error> {
+    if path.metadata().is_ok_and(|entry| !entry.is_file()) {
+        return Err(bad(path, "not a regular file"));
+    }
     let text = read_text(path, MAX_HEADER_BYTES).map_err(|cause| bad(path, cause))?;
     let index: Index = serde_json::from_str(&text)
         .map_err(|cause| bad(path, format!("not a shard index: {cause}")))?;

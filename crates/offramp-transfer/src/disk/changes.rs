@@ -23,6 +23,8 @@ const NOTICE_TICKS: usize = 20;
 
 const WRITTEN_OR_UNKNOWN: ReadFlags =
     ReadFlags::MODIFY.union(ReadFlags::QUEUE_OVERFLOW).union(ReadFlags::IGNORED);
+/// All that a write through a mapping leaves once its time is set back. A rename alone cannot do that.
+const HIDDEN_WRITE: ReadFlags = ReadFlags::ATTRIB.union(ReadFlags::CLOSE_WRITE);
 
 /// What is known of one file since it was opened.
 #[derive(Debug)]
@@ -32,6 +34,8 @@ pub(super) struct Changes {
     known: Metadata,
     /// Whether the change time has moved with nothing to show for it, as when times are set back.
     is_suspect: bool,
+    /// Whether it has moved for another cause than a link or a removal.
+    had_attributes_set: bool,
     found: Option<&'static str>,
 }
 
@@ -39,7 +43,13 @@ impl Changes {
     pub(super) fn new(file: &File) -> io::Result<Self> {
         // The notices come first, so that nothing falls between the two.
         let notices = Notices::of(file, is_on_tmpfs(file));
-        Ok(Self { notices, known: file.metadata()?, is_suspect: false, found: None })
+        Ok(Self {
+            notices,
+            known: file.metadata()?,
+            is_suspect: false,
+            had_attributes_set: false,
+            found: None,
+        })
     }
 
     pub(super) fn known(&self) -> &Metadata {
@@ -71,9 +81,13 @@ impl Changes {
         }
         if changed(&now) != changed(&self.known) {
             self.is_suspect |= access(&now) == access(&self.known);
+            self.had_attributes_set |= now.nlink() == self.known.nlink();
             self.known = now;
         }
-        (self.is_suspect && !self.is_cleared()).then_some("written to, or had its times set")
+        // A new mode does not show that the times were left alone: `cp -p` sets both.
+        let is_hidden = self.had_attributes_set && seen.contains(HIDDEN_WRITE);
+        (is_hidden || self.is_suspect && !self.is_cleared())
+            .then_some("written to, or had its times set")
     }
 
     /// Whether a call on this machine accounts for the change time, and no writer has been at work.
@@ -81,9 +95,7 @@ impl Changes {
     fn is_cleared(&self) -> bool {
         for _ in 0..NOTICE_TICKS {
             let seen = self.seen();
-            // A rename alone cannot have set a time back.
-            let is_hidden = seen.contains(ReadFlags::ATTRIB | ReadFlags::CLOSE_WRITE);
-            if is_hidden || seen.intersects(WRITTEN_OR_UNKNOWN) {
+            if seen.contains(HIDDEN_WRITE) || seen.intersects(WRITTEN_OR_UNKNOWN) {
                 return false;
             }
             if seen.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF) {

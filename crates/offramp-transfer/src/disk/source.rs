@@ -2,6 +2,7 @@ use std::fmt::{self, Debug};
 use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -146,6 +147,10 @@ impl Descriptor {
         Arc::new(Self { route: Route::choose(&file, mode != IoMode::Buffered), file })
     }
 }
+
+// A panic leaves nothing half changed: a finding is only ever added.
+impl UnwindSafe for SourceFile {}
+impl RefUnwindSafe for SourceFile {}
 
 /// Equal if they come from one opening of the file, and so hold the same bytes or fail alike.
 impl PartialEq for SourceFile {

@@ -49,13 +49,19 @@ impl Shape {
             Some(bits) => return bad(&format!("{bits} bits a weight is not from 1 to 64")),
         };
         let shape = Self { model, weight_bytes, bits: bits_per_weight };
-        if weight_bytes.min(shape.parameters()) == 0 {
-            return bad("the checkpoint has no weights");
+        let is_read = |part: &Part| part.role != Role::Lookup && part.parameters() > 0;
+        if weight_bytes == 0 || !shape.model.parts().iter().any(is_read) {
+            return bad("the checkpoint has no weights to compute with");
         }
         if weight_bytes.max(shape.parameters()).max(shape.kv_bytes_per_token()) > MAX_BYTES {
             return bad("the model's sizes overflow: the limit is 1 PiB");
         }
         Ok(shape)
+    }
+
+    /// All that the model's files say.
+    pub fn description(&self) -> &Description {
+        &self.model
     }
 
     /// Its `model_type`, or GGUF's name for that.
