@@ -65,6 +65,7 @@ fn a_prompt_is_the_same_typed_piped_or_saved_on_windows() {
         chat["tokens"],
         document(&mut on(&model, "--tokens 3 --prompt-ids 7,3,4,8"))["tokens"]
     );
+    assert!(failure(&mut on(&model, "--chat --prompt-file /dev/null")).contains("is empty"));
     for options in ["", "--prompt-file /dev/zero"] {
         let message = failure(on(&model, options).stdin(File::open("/dev/zero").unwrap()));
         assert!(message.contains("16 MiB"), "{message}");

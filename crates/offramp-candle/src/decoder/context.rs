@@ -181,7 +181,11 @@ impl Decoder {
         let inner = self.model.layers[0].gate.weight.layout.rows;
         let activations =
             more.min(Self::MAX_TOKENS_PER_PASS) * ACTIVATIONS * (inner + self.config.hidden);
-        let reserved = lists.try_for_each(|list| list.try_reserve(elements));
+        let reserved = lists.try_for_each(|list| match list.capacity() - list.len() < elements {
+            // Doubling would ask for as much again as a long prompt took.
+            true => list.try_reserve_exact(elements.max(list.len() / 8)),
+            false => Ok(()),
+        });
         let room = || black_box(&mut Vec::<f32>::new()).try_reserve_exact(activations);
         reserved.and_then(|()| room()).map_err(|_| {
             let (tokens, each) = (context.tokens + more, self.kv_bytes_per_token());

@@ -72,6 +72,7 @@ impl PromptOptions {
             let message = "a prompt is needed: pipe one in, or give --prompt, --prompt-file or --prompt-ids\n";
             return Err(clap::Error::raw(MissingRequiredArgument, message).into());
         }
+        ensure!(!text.is_empty(), "the prompt in {} is empty", path.display());
         // Editors and `echo` end a last line that the writer did not mean to end.
         let text = text.replace("\r\n", "\n");
         Ok(Some(text.strip_suffix('\n').unwrap_or(&text).into()))
