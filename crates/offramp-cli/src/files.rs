@@ -16,13 +16,12 @@ pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// What a command reads, and so must not write.
+/// What a command reads, and so must not write. No folder is listed unless there is an output to check.
 #[derive(Default)]
 pub(crate) struct Inputs {
-    /// By device and inode, so that no link gets past.
-    files: HashSet<(u64, u64)>,
-    /// Each with the test for the names in it that are read, or would be once they were there.
-    folders: Vec<(PathBuf, IsRead)>,
+    /// Files and folders, each with the test for the names in it that are read, or would be once they were there.
+    places: Vec<(PathBuf, IsRead)>,
+    reads_hub: bool,
 }
 
 type IsRead = fn(&str) -> bool;
@@ -45,23 +44,12 @@ impl Inputs {
         let folder = if path.is_dir() { path.into() } else { folder_of(path) };
         let model =
             self.with_some(path, Folder::is_model_file).with_some(&folder, Folder::is_model_file);
-        hub::local_paths().fold(model, |inputs, path| {
-            // The cache may be a folder that has other things in it too.
-            let entries =
-                fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
-            let is_model = |entry: &PathBuf| entry.join("snapshots").is_dir();
-            let read = entries.filter(is_model).chain(path.is_file().then_some(path));
-            read.fold(inputs, |inputs, path| inputs.with_some(&path, |_| true))
-        })
+        Self { reads_hub: true, ..model }
     }
 
     /// Adds a file, or those in a folder whose names pass `is_read`.
     pub(crate) fn with_some(mut self, path: &Path, is_read: IsRead) -> Self {
-        let entries = fs::read_dir(path).into_iter().flatten().flatten();
-        let inside = entries.filter(|entry| is_read(&entry.file_name().to_string_lossy()));
-        let paths = inside.map(|entry| entry.path()).chain([path.into()]);
-        self.files.extend(paths.filter_map(|path| identity(&path)));
-        self.folders.extend(path.canonicalize().ok().map(|folder| (folder, is_read)));
+        self.places.push((path.into(), is_read));
         self
     }
 
@@ -95,14 +83,30 @@ impl Inputs {
     }
 
     fn has(&self, path: &Path) -> bool {
-        let (folder, name) = (folder_of(path).canonicalize(), path.file_name().unwrap_or_default());
-        let is_read = |(input, is_read): &(PathBuf, IsRead)| {
-            folder.as_ref().is_ok_and(|folder| folder.starts_with(input))
-                && is_read(&name.to_string_lossy())
-        };
-        identity(path).is_some_and(|file| self.files.contains(&file))
-            || self.folders.iter().any(is_read)
+        self.places.iter().any(|(place, is_read)| holds(place, *is_read, path))
+            || self.reads_hub && hub_places().any(|place| holds(&place, |_| true, path))
     }
+}
+
+/// Whether `path` is `place` or a file that is read in it: by its name, or by its inode, so that no link gets past.
+fn holds(place: &Path, is_read: IsRead, path: &Path) -> bool {
+    let is_named = |path: &Path| is_read(&path.file_name().unwrap_or_default().to_string_lossy());
+    let folders = folder_of(path).canonicalize().ok().zip(place.canonicalize().ok());
+    let mut files = entries(place).filter(|entry| is_named(entry)).chain([place.into()]);
+    is_named(path) && folders.is_some_and(|(folder, place)| folder.starts_with(place))
+        || identity(path).is_some_and(|file| files.any(|entry| identity(&entry) == Some(file)))
+}
+
+/// The token's file, and the models in the cache, which may be a folder that has other things in it too.
+fn hub_places() -> impl Iterator<Item = PathBuf> {
+    hub::local_paths().flat_map(|path| {
+        let models = entries(&path).filter(|entry| entry.join("snapshots").is_dir());
+        models.chain(path.is_file().then_some(path))
+    })
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// A file that was made only to see that it can be.
