@@ -25,3 +25,8 @@ pub(crate) fn read_named(path: &Path, max_bytes: u64) -> Result<String, Error> {
 pub(crate) fn bad(path: &Path, cause: impl Display) -> Error {
     Error::invalid(cause).in_file(path)
 }
+
+/// A link to nothing counts, so that a file that went missing is an error and not a default.
+pub(crate) fn is_present(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}

@@ -7,7 +7,7 @@ use offramp_transfer::{Checkpoint, IoMode, StoredTensor};
 
 use crate::config::{self, EMBEDDING, HEAD};
 use crate::fields::Fields;
-use crate::files::{bad, read, read_named};
+use crate::files::{bad, is_present, read, read_named};
 use crate::head::Comparison;
 use crate::{Description, Error, Generation, Role};
 
@@ -100,9 +100,8 @@ fn read_settings(folder: &Path) -> Result<(Description, Fields), Error> {
     Ok((description, fields))
 }
 
-/// A link to nothing counts, so that a file that went missing is an error and not a default.
 fn existing(folder: &Path, name: &str) -> Option<PathBuf> {
-    Some(folder.join(name)).filter(|path| path.symlink_metadata().is_ok())
+    Some(folder.join(name)).filter(|path| is_present(path))
 }
 
 pub(crate) fn read_fields(path: &Path) -> Result<Fields, Error> {

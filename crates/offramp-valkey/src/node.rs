@@ -102,11 +102,6 @@ impl Node {
         if let Some(password) = self.login.password().filter(|it| !it.is_empty()) {
             cause = cause.replace(password, "***");
         }
-        let escaped = |letter: char| match letter.is_control() {
-            true => letter.escape_debug().to_string(),
-            false => letter.to_string(),
-        };
-        let cause: String = cause.chars().map(escaped).collect();
         Error::new(ErrorKind::Io, format!("the Valkey server at {self}: {cause}"))
     }
 

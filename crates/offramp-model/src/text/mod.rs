@@ -16,7 +16,7 @@ pub use stream::TextStream;
 pub use tokenizer::Tokenizer;
 
 use crate::Error;
-use crate::files::bad;
+use crate::files::{bad, is_present};
 
 const MAX_FILE_BYTES: u64 = 128 << 20;
 
@@ -30,10 +30,6 @@ fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Error>
         return Ok(T::default());
     }
     serde_json::from_str(&read(path)?).map_err(|cause| bad(path, cause))
-}
-
-fn is_present(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
 }
 
 fn unsupported(path: &Path, what: impl std::fmt::Display) -> Error {
