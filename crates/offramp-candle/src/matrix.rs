@@ -45,9 +45,22 @@ pub(crate) enum Storage {
     InMemory { file: FileBytes, range: Range<usize> },
 }
 
+/// A checkpoint in a runtime, which is detached when its weights and all their layers have gone.
+pub(crate) struct Source {
+    pub(crate) runtime: Runtime,
+    pub(crate) id: SourceId,
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        // Only a leased tensor is refused, and leases borrow a matrix.
+        let _ = self.runtime.detach(self.id);
+    }
+}
+
 pub(crate) struct Offloaded {
     pub(crate) runtime: Runtime,
-    pub(crate) source: SourceId,
+    pub(crate) source: Arc<Source>,
     pub(crate) blocks: Vec<(Range<usize>, TensorId)>,
     /// Whether the whole checkpoint fits, so that a row's block is worth loading with it.
     pub(crate) all_fits: bool,

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use candle_core::{Device, Tensor};
-use offramp_sched::{Runtime, SourceId};
+use offramp_sched::Runtime;
 use offramp_transfer::{Checkpoint, DiskEngine, SourceFile, StoredTensor};
 use parking_lot::Mutex;
 
 use crate::blocks::{RowLayout, block_limit};
 use crate::element::Element;
-use crate::matrix::{FileBytes, Matrix, Offloaded, Storage};
+use crate::matrix::{FileBytes, Matrix, Offloaded, Source, Storage};
 use crate::{Embedding, Error, ErrorKind, Footprint, Linear};
 
 /// A checkpoint's tensors, as layers. Asking for one tensor twice shares it, as tied weights need.
@@ -26,7 +26,7 @@ pub struct Weights {
 enum Backing {
     Runtime {
         runtime: Runtime,
-        source: SourceId,
+        source: Arc<Source>,
         block_limit: u64,
         all_fits: bool,
         device: Option<Device>,
@@ -94,8 +94,9 @@ impl Weights {
         let block_limit = block_limit(&checkpoint, budget).min(behind / 8);
         let store = checkpoint.into_store();
         let engine = DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Io, cause))?;
-        let (source, all_fits) =
-            (runtime.attach(store, engine)?, !on_gpu && budget >= footprint.resident_budget_bytes);
+        let source =
+            Arc::new(Source { runtime: runtime.clone(), id: runtime.attach(store, engine)? });
+        let all_fits = !on_gpu && budget >= footprint.resident_budget_bytes;
         let backing =
             Backing::Runtime { runtime: runtime.clone(), source, block_limit, all_fits, device };
         Ok(Self { path, tensors, files, backing, in_use: Mutex::default() })
@@ -218,18 +219,19 @@ impl Weights {
                 let range = stored.file_range.start as usize..stored.file_range.end as usize;
                 Storage::InMemory { file: files[&stored.file].clone(), range }
             }
-            &Backing::Runtime { ref runtime, source, block_limit, all_fits, ref device } => {
+            &Backing::Runtime { ref runtime, ref source, block_limit, all_fits, ref device } => {
                 let mut offloaded = Offloaded {
                     runtime: runtime.clone(),
-                    source,
+                    source: source.clone(),
                     blocks: Vec::new(),
                     all_fits,
                     device: device.clone(),
                 };
                 for rows in layout.blocks(block_limit) {
-                    offloaded
-                        .blocks
-                        .push((rows.clone(), runtime.register(name, source, layout.bytes(rows))?));
+                    offloaded.blocks.push((
+                        rows.clone(),
+                        runtime.register(name, source.id, layout.bytes(rows))?,
+                    ));
                 }
                 Storage::Offloaded(offloaded)
             }

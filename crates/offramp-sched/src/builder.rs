@@ -1,12 +1,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use offramp_plan::{CyclicPlanner, Planner, Policy, ReuseInterval};
+use offramp_plan::{CyclicPlanner, ExpertCache, ExpertPolicy, Planner, Policy, ReuseInterval};
 use offramp_transfer::{Engine, HostStore, Space, Store};
 
 use crate::Runtime;
 use crate::memory::{Memory, Tier};
-use crate::passes::Passes;
 use crate::shared::Shared;
 use crate::state::State;
 
@@ -17,6 +16,7 @@ pub struct Builder {
     tiers: Vec<Tier>,
     planner: Box<dyn Planner>,
     policy: Box<dyn Policy>,
+    expert_policy: Option<Box<dyn ExpertPolicy>>,
 }
 
 impl Builder {
@@ -35,6 +35,7 @@ impl Builder {
             tiers: vec![Tier::compute(space)],
             planner: Box::new(planner),
             policy: Box::<ReuseInterval>::default(),
+            expert_policy: None,
         }
     }
 
@@ -57,7 +58,7 @@ impl Builder {
     }
 
     /// As [`tier`](Self::tier), for a last tier that is faster than the sources, such as another
-    /// machine's memory. A plan copies the tensors that it streams there once, so it should have
+    /// machine's memory. Streamed tensors and experts are copied there once, so it should have
     /// room for them. If it is lost, they are read from their sources again.
     pub fn mirror_tier(self, store: impl Store, engine: impl Engine + 'static) -> Self {
         let mut builder = self.with(store, engine);
@@ -83,9 +84,18 @@ impl Builder {
         Self { policy: Box::new(policy), ..self }
     }
 
+    /// Replaces the policy that decides which [experts](Runtime::add_router) stay in memory.
+    pub fn expert_policy(self, policy: impl ExpertPolicy + 'static) -> Self {
+        Self { expert_policy: Some(Box::new(policy)), ..self }
+    }
+
     /// The runtime, with no tensors yet.
     pub fn build(self) -> Runtime {
-        let state = State::new(Memory::new(self.tiers, self.policy), Passes::new(self.planner));
-        Runtime { shared: Shared::new(state), stream: None }
+        let experts = match self.expert_policy {
+            Some(policy) => ExpertCache::with_policy(self.tiers.len(), policy),
+            None => ExpertCache::new(self.tiers.len()),
+        };
+        let state = State::new(Memory::new(self.tiers, self.policy, experts));
+        Runtime { shared: Shared::new(state, self.planner), stream: None, pass: None }
     }
 }

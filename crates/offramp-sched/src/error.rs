@@ -26,6 +26,8 @@ pub enum ErrorKind {
     InvalidData,
     /// The device that holds the compute tier has failed. Every later lease fails too.
     DeviceLost,
+    /// The time given for a lease has passed. Its loads go on, so the call may be made again.
+    TimedOut,
     /// The planner found no plan, or the checker refused it.
     Plan,
 }

@@ -1,21 +1,23 @@
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::mem;
 use std::ops::Range;
-use std::pin::Pin;
 use std::sync::{Arc, MutexGuard};
-use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
 
 use offramp_transfer::Extent;
 
+use crate::acquire::current_thread;
 use crate::memory::{Held, Loan};
-use crate::state::{Caller, Loans};
-use crate::{Error, Runtime, Use};
+use crate::passes::PassId;
+use crate::state::Loans;
+use crate::{Error, Runtime};
 
 /// Tensors held in the compute tier, in the order in which they were asked for.
 ///
 /// Like a lock guard it stays on its thread, which is how a deadlock is told from a wait. If that
 /// thread panics, the tensors that it was writing are left without contents.
+/// [`into_owned`](Self::into_owned) frees it from the thread and from the runtime's borrow.
 ///
 /// A tensor from a source is aligned in memory as it is in its file, which may be not at all. A
 /// created one starts on a page.
@@ -23,15 +25,30 @@ use crate::{Error, Runtime, Use};
 /// On a device, a lease covers the work that is queued on the runtime's stream while it lives. That
 /// work runs after the tensors have arrived, and their memory is not reused until it has ended.
 #[derive(Debug)]
-pub struct Lease<'a> {
-    runtime: &'a Runtime,
+pub struct Lease<'a, Holder = OneThread> {
+    runtime: Cow<'a, Runtime>,
     loans: Loans,
-    thread: ThreadId,
-    /// The number of the pass that it is a step of.
-    pass: Option<u64>,
+    /// `None` if any thread may hold it.
+    thread: Option<ThreadId>,
+    /// The pass that it is a step of.
+    pass: Option<PassId>,
     was_panicking: bool,
-    stays_on_thread: PhantomData<MutexGuard<'a, ()>>,
+    holder: PhantomData<Holder>,
 }
+
+/// A [`Lease`] that is `Send` and `'static`, so that a binding can keep it between calls.
+///
+/// The runtime cannot know who holds it. So while one exists, a request that has no room waits and
+/// is not told of a deadlock: use [`Runtime::acquire_within`].
+pub type OwnedLease = Lease<'static, AnyThread>;
+
+/// Marks a [`Lease`] that stays on its thread.
+#[derive(Debug)]
+pub struct OneThread(PhantomData<MutexGuard<'static, ()>>);
+
+/// Marks an [`OwnedLease`].
+#[derive(Debug)]
+pub struct AnyThread(());
 
 /// One tensor's bytes, from [`Lease::iter_mut`].
 #[derive(Debug)]
@@ -47,14 +64,14 @@ const ON_A_DEVICE: &str = "this lease is on a device: use `device_range`";
 impl<'a> Lease<'a> {
     #[inline]
     pub(crate) fn new(
-        runtime: &'a Runtime,
+        runtime: Cow<'a, Runtime>,
         loans: Loans,
         thread: ThreadId,
-        pass: Option<u64>,
+        pass: Option<PassId>,
     ) -> Result<Self, Error> {
-        let was_panicking = thread::panicking();
-        let lease =
-            Self { runtime, loans, thread, pass, was_panicking, stays_on_thread: PhantomData };
+        let (thread, was_panicking) = (Some(thread), thread::panicking());
+        let lease = Self { runtime, loans, thread, pass, was_panicking, holder: PhantomData };
+        let runtime = &*lease.runtime;
         if let Some((_, stream)) = &runtime.stream {
             let ordered = lease.loans.iter().try_for_each(|loan| {
                 let Held::Device { after, stale, .. } = &loan.held else { return Ok(()) };
@@ -66,6 +83,25 @@ impl<'a> Lease<'a> {
         Ok(lease)
     }
 
+    /// The same lease, which can go to another thread and outlive the handle that it came from.
+    ///
+    /// On a device it ends behind the work that its stream has then, as the dropping thread sees that stream.
+    pub fn into_owned(mut self) -> OwnedLease {
+        if let Some(thread) = self.thread.filter(|_| !self.loans.is_empty()) {
+            self.runtime.shared.change(|state| state.waiters.disown(thread));
+        }
+        Lease {
+            runtime: Cow::Owned(Runtime::clone(&self.runtime)),
+            loans: mem::take(&mut self.loans),
+            thread: None,
+            pass: self.pass,
+            was_panicking: self.was_panicking,
+            holder: PhantomData,
+        }
+    }
+}
+
+impl<Holder> Lease<'_, Holder> {
     /// The device's addresses of the tensor at `position` in the request.
     ///
     /// # Panics
@@ -93,10 +129,18 @@ impl<'a> Lease<'a> {
     ///
     /// As `bytes` does, or if this tensor was leased only to read.
     pub fn bytes_mut(&mut self, position: usize) -> &mut [u8] {
-        match bytes_of(&mut self.loans[position]) {
-            Bytes::Exclusive(bytes) => bytes,
-            Bytes::Shared(_) => panic!("tensor {position} of this lease was leased only to read"),
-        }
+        exclusive_bytes(&mut self.loans[position], position)
+    }
+
+    /// The bytes of the tensor at `read`, and those of another at `write` for writing.
+    ///
+    /// # Panics
+    ///
+    /// As `bytes` and `bytes_mut` do, or if the two positions are the same.
+    pub fn read_write(&mut self, read: usize, write: usize) -> (&[u8], &mut [u8]) {
+        let loans = self.loans.get_disjoint_mut([read, write]);
+        let [from, to] = loans.expect("the positions are two of this lease's");
+        (shared_bytes(from), exclusive_bytes(to, write))
     }
 
     /// Copies `contents` into the tensor at `position`. After an overwrite, that saves the zeroing.
@@ -136,6 +180,13 @@ fn shared_bytes(loan: &Loan) -> &[u8] {
     &extent.bytes().expect(ON_A_DEVICE)[bytes.clone()]
 }
 
+fn exclusive_bytes(loan: &mut Loan, position: usize) -> &mut [u8] {
+    match bytes_of(loan) {
+        Bytes::Exclusive(bytes) => bytes,
+        Bytes::Shared(_) => panic!("tensor {position} of this lease was leased only to read"),
+    }
+}
+
 fn bytes_of(loan: &mut Loan) -> Bytes<'_> {
     if !loan.used.access.writes() {
         return Bytes::Shared(shared_bytes(loan));
@@ -165,8 +216,11 @@ fn whole_extent(extent: &mut Arc<Extent>) -> &mut [u8] {
     extent.bytes_mut().expect(ON_A_DEVICE)
 }
 
-impl Drop for Lease<'_> {
+impl<Holder> Drop for Lease<'_, Holder> {
     fn drop(&mut self) {
+        if self.loans.is_empty() {
+            return;
+        }
         self.loans.iter_mut().for_each(zero_if_stale);
         let whole = self.was_panicking || !thread::panicking();
         let on_device = matches!(self.loans.first(), Some(Loan { held: Held::Device { .. }, .. }));
@@ -180,58 +234,16 @@ impl Drop for Lease<'_> {
             match &released {
                 Some((serial, Ok(fence))) => {
                     for loan in &self.loans {
-                        state.memory.fence_loan(loan, (*serial, self.thread), fence);
+                        state.memory.fence_loan(loan, (*serial, current_thread()), fence);
                     }
                 }
                 Some((_, Err(cause))) => drop(state.lose_device(cause)),
                 None => {}
             }
             if let Some(pass) = self.pass {
-                self.loans.iter().for_each(|loan| state.passes.release(pass, loan.used));
+                state.passes.release(pass, self.loans.iter().map(|loan| loan.used));
             }
             state.take_back(self.thread, mem::take(&mut self.loans), whole);
         });
-    }
-}
-
-/// A lease on its way, from [`Runtime::acquire_async`](crate::Runtime::acquire_async).
-///
-/// It holds nothing until it resolves. Dropping it withdraws the request.
-#[derive(Debug)]
-#[must_use]
-pub struct Acquire<'a> {
-    pub(crate) runtime: &'a Runtime,
-    pub(crate) uses: Vec<Use>,
-    pub(crate) request: Result<u64, Error>,
-}
-
-impl<'a> Future for Acquire<'a> {
-    type Output = Result<Lease<'a>, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let (runtime, mut id, thread) =
-            (self.runtime, self.request.clone()?, thread::current().id());
-        let loans = runtime.shared.change(|state| {
-            if let Some(answer) = state.collect(id) {
-                answer.and_then(|_| state.memory.validate(&self.uses))?;
-                // It has had its turn in the queue, so it does not yield to those behind it.
-                if state.memory.can_lend(&self.uses) {
-                    return Ok(Some(state.lend(Caller::Thread(thread), &self.uses)));
-                }
-                id = state.enqueue(Caller::Future, &self.uses);
-            }
-            state.set_waker(id, Some(context.waker()));
-            Ok::<_, Error>(None)
-        })?;
-        self.request = Ok(id);
-        loans.map_or(Poll::Pending, |loans| Poll::Ready(Lease::new(runtime, loans, thread, None)))
-    }
-}
-
-impl Drop for Acquire<'_> {
-    fn drop(&mut self) {
-        if let Ok(id) = self.request {
-            self.runtime.shared.change(|state| state.cancel(id));
-        }
     }
 }

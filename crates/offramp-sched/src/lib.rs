@@ -1,26 +1,34 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod acquire;
 mod builder;
 mod error;
-mod follower;
 mod headroom;
 mod lease;
 mod memory;
-mod order;
+mod pass;
 mod passes;
+mod planning;
 mod recording;
+mod routes;
+mod routing;
 mod runtime;
-mod schedule;
 mod shared;
+mod sources;
 mod state;
 mod stats;
 mod tensor;
+mod waiters;
 
+pub use acquire::Acquire;
 pub use builder::Builder;
 pub use error::{Error, ErrorKind};
-pub use lease::{Acquire, Bytes, Lease};
+pub use headroom::SetAside;
+pub use lease::{AnyThread, Bytes, Lease, OneThread, OwnedLease};
+pub use pass::{OwnedPass, Pass};
 pub use recording::Recording;
-pub use runtime::{Pass, Runtime, SetAside};
-pub use stats::{CPUOffloadStats, LinkStats, Prediction, Stats, TierStats};
-pub use tensor::{SourceId, TensorId, Use};
+pub use routing::Routing;
+pub use runtime::Runtime;
+pub use stats::{CPUOffloadStats, ExpertStats, LinkStats, Prediction, Stats, TierStats};
+pub use tensor::{RouterId, SourceId, TensorId, Use};

@@ -1,11 +1,14 @@
 //! A few passes as they really ran.
 
+use std::sync::Arc;
+
 use offramp_plan::{Machine, Move, Stay, Timeline, Trace};
 
-use crate::Runtime;
-use crate::order::Order;
-use crate::schedule::{machine_of, trace_of};
+use crate::passes::{Order, PassId};
+use crate::planning::{Outline, machine_of, with_sizes};
+use crate::shared::Shared;
 use crate::state::State;
+use crate::{Runtime, TensorId};
 
 /// Passes that were alike, from [`Runtime::record`].
 #[derive(Clone, Debug)]
@@ -13,7 +16,7 @@ use crate::state::State;
 pub struct Recording {
     /// The last of them, with its measured step times. It can be planned again.
     pub trace: Trace,
-    /// The runtime's tiers, and its links at their measured rates.
+    /// The tiers that they used, and the links at their measured rates.
     pub machine: Machine,
     /// All of them. A move lasts from being handed to its engine, so it includes any queue. On a
     /// device, a step is the time that it took to queue its work.
@@ -23,10 +26,27 @@ pub struct Recording {
 #[derive(Debug, Default)]
 pub(crate) struct Recorder {
     passes_left: usize,
+    /// The pass whose steps go in the journal. Others that are open meanwhile are left out.
+    pass: Option<PassId>,
     /// How many of the journal's last steps belong to passes that are alike.
     steps: usize,
-    order: Order,
-    finished: Option<Recording>,
+    order: Arc<Order>,
+    finished: Option<Arc<Recording>>,
+}
+
+/// The journal at the end of a pass, to be made into a recording outside the lock.
+pub(crate) struct Recorded {
+    order: Arc<Order>,
+    timeline: Timeline,
+    tensors: Vec<TensorId>,
+    now: f64,
+}
+
+impl Recorder {
+    #[inline]
+    pub(crate) fn follows(&self, pass: Option<PassId>) -> bool {
+        pass.is_some() && self.pass == pass
+    }
 }
 
 impl Runtime {
@@ -43,50 +63,87 @@ impl Runtime {
 
     /// What has been recorded, once a whole pass has. If the passes differ, it has the last run of like ones.
     pub fn recording(&self) -> Option<Recording> {
-        self.shared.read(|state| state.recorder.finished.clone())
+        self.shared.read(|state| state.recorder.finished.clone()).map(Arc::unwrap_or_clone)
     }
 }
 
 impl State {
-    /// Adds the pass that has just ended to the recording, if one is running.
-    pub(crate) fn record_pass(&mut self) {
-        let (Some(journal), last) = (&self.memory.journal, &self.passes.last) else { return };
-        let (recorded, recorder) = (&journal.timeline, &mut self.recorder);
-        let steps =
-            last.order.len() + if last.order.repeats(&recorder.order) { recorder.steps } else { 0 };
-        recorder.order.clone_from(&last.order);
-        // Some steps are missing if the recording began in mid-pass or a lease failed.
-        let whole = steps <= recorded.steps.len()
-            && last.order.steps().all(|step| self.memory.validate(step).is_ok());
-        recorder.steps = if whole { steps } else { 0 };
-        if whole {
-            let (tensors, trace) = trace_of(&last.order, &self.memory);
-            // Tensors overlap in a source, and in a plan they do not.
-            let all_bytes = trace.tensors().iter().map(|tensor| tensor.bytes).sum();
-            let sizes =
-                Vec::from_iter(self.memory.tiers.iter().enumerate().map(|(index, tier)| {
-                    if index > self.memory.last {
-                        tier.capacity().max(all_bytes)
-                    } else {
-                        tier.capacity()
-                    }
-                }));
-            let (machine, now) = (machine_of(&self.memory, &sizes, false), journal.now());
-            let find = |tensor: usize| tensors.binary_search(&journal.tensors[tensor]).ok();
-            let moves = recorded.moves.iter().filter_map(|&copy| {
-                machine.link_between(copy.from, copy.to)?;
-                Some(Move { tensor: find(copy.tensor)?, end: copy.end.min(now), ..copy })
-            });
-            let stays = recorded.stays.iter().filter_map(|&stay| {
-                Some(Stay { tensor: find(stay.tensor)?, end: stay.end.min(now), ..stay })
-            });
-            let steps = recorded.steps[recorded.steps.len() - steps..].to_vec();
-            let timeline = Timeline { steps, moves: moves.collect(), stays: stays.collect() };
-            recorder.finished = Some(Recording { trace, machine, timeline });
+    /// Notes that a pass asks for the step with this index, if a recording is running.
+    #[inline]
+    pub(crate) fn begin_recorded_step(&mut self, step: Option<(PassId, usize)>) {
+        let (Some(journal), Some((pass, index))) = (&mut self.memory.journal, step) else { return };
+        if index == 0 {
+            self.recorder.pass.get_or_insert(pass);
         }
+        if self.recorder.follows(Some(pass)) {
+            journal.end_step();
+        }
+    }
+
+    /// Adds the pass that has just ended to the recording, if it is the one being recorded.
+    pub(crate) fn end_recorded_pass(&mut self, pass: PassId, had_steps: bool) -> Option<Recorded> {
+        let recorder = &mut self.recorder;
+        recorder.pass.take_if(|recorded| *recorded == pass).filter(|_| had_steps)?;
+        let (journal, order) = (self.memory.journal.as_mut()?, &self.passes.latest_track()?.last);
+        journal.end_step();
+        let steps = order.len() + if order.repeats(&recorder.order) { recorder.steps } else { 0 };
+        recorder.order = Arc::new(order.clone());
+        let first = journal.timeline.steps.len().checked_sub(steps);
+        recorder.steps = first.map_or(0, |_| steps);
+        let recorded = first.map(|first| {
+            let mut timeline = journal.timeline.clone();
+            timeline.steps.drain(..first);
+            Recorded {
+                order: recorder.order.clone(),
+                timeline,
+                tensors: journal.tensors.clone(),
+                now: journal.now(),
+            }
+        });
         recorder.passes_left -= 1;
         if recorder.passes_left == 0 {
             self.memory.journal = None;
         }
+        recorded
+    }
+}
+
+impl Recorded {
+    pub(crate) fn publish(self, shared: &Arc<Shared>) {
+        // A pass whose tensors have been removed is not recorded.
+        let Ok(Outline { trace, tensors, tiers, .. }) = Outline::new(self.order.clone(), shared)
+        else {
+            return;
+        };
+        // Tensors overlap in a source, and in a plan they do not.
+        let all_bytes = trace.tensors().iter().map(|tensor| tensor.bytes).sum();
+        let machine = shared.read(|State { memory, .. }| {
+            let least = |tier| if tier > memory.last { all_bytes } else { 0 };
+            let sizes = tiers.iter().map(|&tier| memory.tiers[tier].capacity().max(least(tier)));
+            with_sizes(machine_of(memory, &tiers, false), &Vec::from_iter(sizes))
+        });
+        let tensor = |tensor: usize| tensors.binary_search(&self.tensors[tensor]).ok();
+        let tier = |tier: usize| tiers.iter().position(|&listed| listed == tier);
+        let moves = self.timeline.moves.iter().filter_map(|&copy| {
+            let (from, to, end) = (tier(copy.from)?, tier(copy.to)?, copy.end.min(self.now));
+            machine.link_between(from, to)?;
+            Some(Move { tensor: tensor(copy.tensor)?, from, to, end, ..copy })
+        });
+        let stays = self.timeline.stays.iter().filter_map(|&stay| {
+            Some(Stay {
+                tensor: tensor(stay.tensor)?,
+                tier: tier(stay.tier)?,
+                end: stay.end.min(self.now),
+                ..stay
+            })
+        });
+        let (moves, stays) = (moves.collect(), stays.collect());
+        let timeline = Timeline { moves, stays, ..self.timeline };
+        let recording = Some(Arc::new(Recording { trace, machine, timeline }));
+        shared.change(|state| {
+            if Arc::ptr_eq(&state.recorder.order, &self.order) {
+                state.recorder.finished = recording;
+            }
+        });
     }
 }

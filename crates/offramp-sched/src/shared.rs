@@ -2,22 +2,29 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
+use offramp_plan::Planner;
 use offramp_transfer::Job;
 use parking_lot::{Condvar, Mutex};
 
 use crate::memory::Outgoing;
 use crate::state::State;
 
+/// Work on every tensor takes the lock for this many at a time.
+pub(crate) const TENSORS_PER_TURN: usize = 256;
+
 #[derive(Debug)]
 pub(crate) struct Shared {
     state: Mutex<State>,
     news: Condvar,
+    /// Whoever holds it is the only one who changes schedules. It is taken before `state`.
+    pub(crate) planner: Mutex<Box<dyn Planner>>,
 }
 
 impl Shared {
-    pub(crate) fn new(state: State) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), news: Condvar::new() })
+    pub(crate) fn new(state: State, planner: Box<dyn Planner>) -> Arc<Self> {
+        Arc::new(Self { state: state.into(), news: Condvar::new(), planner: planner.into() })
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -29,28 +36,50 @@ impl Shared {
         let mut state = self.state.lock();
         let result = change(&mut state);
         state.pump();
-        if state.has_news || !state.memory.outbox.is_empty() {
+        if state.has_news || !state.memory.outbox.is_empty() || !state.passes.unreported.is_empty()
+        {
             let (outbox, wakers) =
-                (mem::take(&mut state.memory.outbox), mem::take(&mut state.to_wake));
+                (mem::take(&mut state.memory.outbox), mem::take(&mut state.waiters.to_wake));
+            let departures = mem::take(&mut state.passes.unreported);
             let has_news = mem::take(&mut state.has_news);
-            // An engine or a waker may call straight back in.
+            // An engine, a waker or a subscriber may call straight back in.
             drop(state);
             self.submit(outbox);
             if has_news {
                 self.news.notify_all();
             }
             wakers.into_iter().for_each(|waker| waker.wake());
+            departures.iter().for_each(|departure| departure.report());
         }
         result
     }
 
     /// Sleeps until `collect` has a result. It must not change anything that others wait for.
-    pub(crate) fn wait<T>(&self, mut collect: impl FnMut(&mut State) -> Option<T>) -> T {
+    fn wait<T>(&self, collect: impl FnMut(&mut State) -> Option<T>) -> T {
+        self.wait_until(None, collect).expect("without a deadline it ends only with a result")
+    }
+
+    /// As [`wait`](Self::wait), and it looks again whenever a transfer ends.
+    pub(crate) fn watch<T>(&self, collect: impl FnMut(&mut State) -> Option<T>) -> T {
+        self.state.lock().watchers += 1;
+        let result = self.wait(collect);
+        self.state.lock().watchers -= 1;
+        result
+    }
+
+    /// As [`wait`](Self::wait), and `None` once `deadline` has passed.
+    pub(crate) fn wait_until<T>(
+        &self,
+        deadline: Option<Instant>,
+        mut collect: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
         let mut state = self.state.lock();
         loop {
-            match collect(&mut state) {
-                Some(result) => return result,
-                None => self.news.wait(&mut state),
+            match (collect(&mut state), deadline) {
+                (Some(result), _) => return Some(result),
+                (None, None) => self.news.wait(&mut state),
+                (None, Some(deadline)) if Instant::now() >= deadline => return None,
+                (None, Some(deadline)) => _ = self.news.wait_until(&mut state, deadline),
             }
         }
     }

@@ -1,10 +1,10 @@
 use std::fmt;
-use std::iter::zip;
 
 use offramp_transfer::StoreKind;
 use serde::{Deserialize, Serialize};
 
-use crate::schedule::links;
+use crate::planning::machine_of;
+use crate::shared::Shared;
 use crate::state::State;
 
 /// A link is the limit when waiting for it makes a pass this much longer than its compute.
@@ -14,7 +14,7 @@ const NOTICEABLE_STALL: f64 = 1.1;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The writable tiers from the compute tier outward, then the sources.
+    /// The writable tiers from the compute tier outward, then the sources that are attached.
     pub tiers: Vec<TierStats>,
     /// Each direction between two tiers.
     pub links: Vec<LinkStats>,
@@ -26,12 +26,32 @@ pub struct Stats {
     pub planned_passes: u64,
     /// How often a plan was given up for the online policy.
     pub departures: u64,
+    /// The reason for the latest of those. Each is also a `tracing` event.
+    pub last_departure: Option<String>,
     /// Why a learned order could not be planned, if the latest could not.
     pub plan_error: Option<String>,
     /// How long the latest pass took.
     pub measured_pass_seconds: Option<f64>,
     /// How long the next should take.
     pub prediction: Option<Prediction>,
+    /// What routers have asked for.
+    pub experts: ExpertStats,
+}
+
+/// Counts of experts, over all [routings](crate::Runtime::route).
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ExpertStats {
+    /// Those that were at hand when they were chosen.
+    pub hits: u64,
+    /// Those that were not.
+    pub misses: u64,
+    /// Those that were read on a guess.
+    pub guesses: u64,
+    /// Those of them that were then chosen.
+    pub good_guesses: u64,
+    /// What experts now occupy in the compute tier.
+    pub cached_bytes: u64,
 }
 
 /// One tier's memory, padding included.
@@ -133,9 +153,39 @@ impl From<&Stats> for CPUOffloadStats {
 }
 
 impl Stats {
-    pub(crate) fn of(state: &State) -> Self {
+    pub(crate) fn of(shared: &Shared) -> Self {
+        let (mut stats, planned) = shared.read(|state| {
+            let (memory, track) = (&state.memory, state.passes.latest_track());
+            let planned = track.and_then(|track| {
+                let schedule = &track.follower.as_ref()?.schedule;
+                // A measured rate has the latency in it already.
+                let machine = machine_of(memory, &schedule.outline.tiers, false);
+                let tiers = Vec::from_iter(
+                    schedule.outline.tiers.iter().map(|&tier| listed_as(tier, state)),
+                );
+                let repeats = schedule.outline.order.repeats(&track.last);
+                repeats.then(|| (schedule.clone(), track.last.seconds.clone(), machine, tiers))
+            });
+            (Self::without_a_simulation(state), planned)
+        });
+        if let Some((schedule, step_seconds, machine, tiers)) = planned
+            && let Some(simulation) = schedule.simulate(&step_seconds, machine.clone())
+        {
+            let seconds = stats.links.iter().map(|link| {
+                let number = |tier| tiers.iter().position(|&listed| listed == tier);
+                let link = machine.link_between(number(link.from)?, number(link.to)?)?;
+                Some(simulation.link_seconds[link])
+            });
+            let seconds = Vec::from_iter(seconds.map(Option::unwrap_or_default));
+            stats.prediction =
+                Some(Prediction::new(simulation.pass_seconds, step_seconds.iter().sum(), &seconds));
+        }
+        stats
+    }
+
+    fn without_a_simulation(state: &State) -> Self {
         let (memory, passes) = (&state.memory, &state.passes);
-        let tiers = memory.tiers.iter().map(|tier| TierStats {
+        let tiers = memory.tiers.iter().filter(|tier| !tier.is_vacant()).map(|tier| TierStats {
             name: tier.name().into(),
             kind: tier.space.store().kind(),
             capacity_bytes: tier.capacity(),
@@ -143,9 +193,9 @@ impl Stats {
             peak_bytes: tier.space.peak_bytes(),
             lost: tier.lost.clone(),
         });
-        let links = links(memory).map(|(from, to, traffic)| LinkStats {
-            from,
-            to,
+        let links = memory.links().map(|(from, to, traffic)| LinkStats {
+            from: listed_as(from, state),
+            to: listed_as(to, state),
             mode: memory.tiers[from.max(to)]
                 .edge
                 .as_ref()
@@ -156,6 +206,12 @@ impl Stats {
             bytes: traffic.bytes,
             busy_seconds: traffic.busy.as_secs_f64(),
         });
+        let latest = &passes.latest;
+        let link_seconds = Vec::from_iter(memory.links().map(|(from, to, traffic)| {
+            let bytes = latest.link_bytes.get(2 * from.max(to) + usize::from(to > from));
+            traffic.bytes_per_second().zip(bytes).map_or(0.0, |(rate, &bytes)| bytes as f64 / rate)
+        }));
+        let pass_seconds = latest.compute_seconds + link_seconds.iter().sum::<f64>();
         Self {
             tiers: tiers.collect(),
             links: links.collect(),
@@ -163,34 +219,23 @@ impl Stats {
             passes: passes.count,
             planned_passes: passes.planned_count,
             departures: passes.departures,
+            last_departure: passes.last_departure.as_ref().map(ToString::to_string),
             plan_error: passes.plan_error.as_ref().map(ToString::to_string),
-            measured_pass_seconds: (passes.count > 0).then_some(passes.last.duration.as_secs_f64()),
-            prediction: (passes.count > 0).then(|| Prediction::of(state)),
+            measured_pass_seconds: (passes.count > 0).then_some(latest.duration.as_secs_f64()),
+            prediction: (passes.count > 0)
+                .then(|| Prediction::new(pass_seconds, latest.compute_seconds, &link_seconds)),
+            experts: ExpertStats { cached_bytes: memory.experts.bytes[0], ..state.routes.stats },
         }
     }
 }
 
+/// A tier's index in [`Stats::tiers`].
+fn listed_as(tier: usize, state: &State) -> usize {
+    state.memory.tiers[..tier].iter().filter(|tier| !tier.is_vacant()).count()
+}
+
 impl Prediction {
-    fn of(State { memory, passes, .. }: &State) -> Self {
-        let last = &passes.last;
-        let compute_seconds: f64 = last.order.seconds.iter().sum();
-        let schedule = passes
-            .follower
-            .as_ref()
-            .map(|follower| &follower.schedule)
-            .filter(|schedule| schedule.order.repeats(&last.order));
-        let (pass_seconds, link_seconds) =
-            match schedule.and_then(|schedule| schedule.simulate(&last.order.seconds, memory)) {
-                Some(simulation) => (simulation.pass_seconds, simulation.link_seconds),
-                None => {
-                    let carried = zip(links(memory), &last.link_bytes);
-                    let seconds = carried.map(|((.., traffic), &bytes)| {
-                        traffic.bytes_per_second().map_or(0.0, |rate| bytes as f64 / rate)
-                    });
-                    let seconds: Vec<_> = seconds.collect();
-                    (compute_seconds + seconds.iter().sum::<f64>(), seconds)
-                }
-            };
+    fn new(pass_seconds: f64, compute_seconds: f64, link_seconds: &[f64]) -> Self {
         let busiest =
             (0..link_seconds.len()).max_by(|&a, &b| link_seconds[a].total_cmp(&link_seconds[b]));
         Self {
@@ -230,6 +275,14 @@ impl fmt::Display for Stats {
                 f,
                 "pass: {:.4} s predicted, {measured:.4} s measured",
                 prediction.pass_seconds
+            )?;
+        }
+        let ExpertStats { hits, misses, cached_bytes, .. } = self.experts;
+        if hits + misses > 0 {
+            writeln!(
+                f,
+                "experts: {hits} hits, {misses} misses, {:.1} MB cached",
+                megabytes(cached_bytes)
             )?;
         }
         write!(

@@ -1,6 +1,8 @@
+use std::borrow::Borrow;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use offramp_plan::Access;
+use smallvec::SmallVec;
 
 /// Names one run of bytes in a [`Runtime`](crate::Runtime). Tied weights share one id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +15,13 @@ pub struct TensorId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SourceId {
     pub(crate) tier: usize,
+    pub(crate) serial: u64,
+}
+
+/// Names one layer's experts, which were [declared](crate::Runtime::add_router) to a runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RouterId {
+    pub(crate) layer: usize,
     pub(crate) serial: u64,
 }
 
@@ -79,6 +88,12 @@ impl Use {
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         self.tensor == other.tensor && (self.access.writes() || other.access.writes())
     }
+}
+
+/// A request's uses, on the stack unless they are many.
+#[inline]
+pub(crate) fn gather(uses: impl IntoIterator<Item: Borrow<Use>>) -> SmallVec<[Use; 8]> {
+    uses.into_iter().map(|used| *used.borrow()).collect()
 }
 
 /// Unique in the process, so that an id from another runtime or a removed tensor matches nothing.

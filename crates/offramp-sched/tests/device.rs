@@ -168,3 +168,44 @@ fn an_overwrite_on_the_device_starts_with_zeros() {
         assert!(runtime.acquire([next.read().in_host()]).unwrap().bytes(0) == [0; 5000]);
     }
 }
+
+#[test]
+fn kernels_see_the_right_experts_on_the_device_and_the_host_sees_its_own() {
+    for seed in 0..30 {
+        let rng = &mut Rng::with_seed(seed);
+        let sizes = Vec::from_iter((0..38).map(|_| rng.u64(1..=2 * ALIGNMENT)));
+        let mut rig = Rig::new(seed, [rng.u64(4..30), rng.u64(4..40)], &sizes, seed % 4 == 0);
+        let stream = rig.device.stream();
+        let runtime = rig.runtime.on_stream(stream.clone());
+        for (tensor, expected) in rig.tensors.iter().zip(&mut rig.expected) {
+            *expected = rng.u8(..);
+            runtime.acquire([tensor.overwrite().in_host()]).unwrap().bytes_mut(0).fill(*expected);
+        }
+        let experts = |first: usize| rig.tensors[first..first + 16].as_chunks::<2>().0.iter();
+        let on_device =
+            runtime.add_router(experts(0).map(|pair| pair.map(TensorId::read))).unwrap();
+        let in_host =
+            runtime.add_router(experts(16).map(|pair| pair.map(|id| id.read().in_host()))).unwrap();
+        for _ in 0..10 {
+            let pass = runtime.pass();
+            for index in 32..38 {
+                let lease = pass.acquire([rig.tensors[index].read()]).unwrap();
+                stream.expect(lease.device_range(0), rig.expected[index]);
+            }
+            let count = [2, 3, 8][rng.usize(..3)];
+            for arrival in pass.route(on_device, rng.choose_multiple(0..8, count)).unwrap() {
+                let (expert, lease) = arrival.unwrap();
+                (0..2).for_each(|part| {
+                    stream.expect(lease.device_range(part), rig.expected[2 * expert + part])
+                });
+            }
+            pass.guess(on_device, [rng.usize(..8)]).unwrap();
+            for arrival in pass.route(in_host, rng.choose_multiple(0..8, 2)).unwrap() {
+                let (expert, lease) = arrival.unwrap();
+                assert!(lease.bytes(1).iter().all(|&byte| byte == rig.expected[17 + 2 * expert]));
+            }
+        }
+        rig.check_everything();
+        assert_eq!(runtime.stats().departures, 0, "seed {seed}");
+    }
+}

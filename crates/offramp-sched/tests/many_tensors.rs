@@ -114,3 +114,10 @@ fn written_tensors_never_go_to_a_tier_that_may_evict() {
     assert!(matches!(refusal.unwrap_err().kind(), ErrorKind::NoSpace | ErrorKind::BudgetTooSmall));
     assert_eq!(runtime.acquire([kept[3].read()]).unwrap().bytes(0)[0], 3);
 }
+
+#[test]
+fn a_tensor_is_refused_if_only_the_tier_that_may_evict_has_room_for_it() {
+    let runtime = Runtime::builder(host(4)).mirror_tier(Forgetful, Forgetful).build();
+    (0..4).for_each(|_| _ = runtime.create("block", ALIGNMENT).unwrap());
+    assert_eq!(runtime.create("one more", 1).unwrap_err().kind(), ErrorKind::BudgetTooSmall);
+}

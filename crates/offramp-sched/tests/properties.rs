@@ -2,17 +2,14 @@
 
 mod common;
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-use common::{PAGE, Rig, Step};
+use common::{PAGE, Rig, Step, seeds};
 use fastrand::Rng;
 use offramp_plan::Access::{self, Overwrite, Read, Update};
-use offramp_sched::{Bytes, ErrorKind};
-
-/// Set it to try more seeds than a quick run does.
-fn seeds(quick: u64) -> std::ops::Range<u64> {
-    0..std::env::var("OFFRAMP_SEEDS").map_or(quick, |seeds| seeds.parse().unwrap())
-}
+use offramp_sched::{Bytes, Error, ErrorKind};
 
 /// One to three host tiers, down to the size of the largest step or tensor.
 fn random_rig(seed: u64, rng: &mut Rng) -> (Rig, Vec<u64>) {
@@ -158,4 +155,106 @@ fn threads_share_a_full_runtime_without_losing_an_update() {
         assert_eq!(total(), before, "seed {seed}");
         assert_within(&rig, &pages);
     }
+}
+
+/// Each thread has a model of its own or another's, with dense steps, written state and experts.
+#[test]
+fn routed_passes_of_several_models_read_the_right_bytes_while_sources_come_and_go() {
+    let (mut planned, mut hits, mut errors) = (0, 0, 0);
+    for seed in seeds(24) {
+        let rng = &mut Rng::with_seed(seed);
+        let pages = Vec::from_iter(
+            (0..rng.usize(1..4)).map(|tier| rng.u64(if tier == 0 { 12..90 } else { 4..60 })),
+        );
+        let mut rig = Rig::new(&pages, seed);
+        let models = [(); 2].map(|()| {
+            let (first, each) = (rig.tensors.len(), rng.usize(1..4));
+            let sizes = Vec::from_iter((0..8 + 12 * each).map(|_| rng.u64(1..=2 * PAGE)));
+            if rng.u8(..3) == 0 {
+                rig.create(&sizes)
+            } else {
+                _ = rig.register(&sizes)
+            }
+            let layers = [0, 6]
+                .map(|before| first + 8 + before * each)
+                .map(|start| rig.layer(start..start + 6 * each, each));
+            (first, layers, rig.runtime.create("state", PAGE).unwrap())
+        });
+        models
+            .iter()
+            .for_each(|(.., state)| drop(rig.runtime.acquire([state.overwrite()]).unwrap()));
+        rig.delay([0, 50, 300][seed as usize % 3]);
+        let failed_share = if seed % 4 == 3 { 0.02 } else { 0.0 };
+        rig.adjust(|faults| faults.failed_share = failed_share);
+        let (rig, failures) = (&rig, AtomicU64::new(0));
+        let count = |error: Error| {
+            assert!(error.kind() == ErrorKind::Io && failed_share > 0.0, "seed {seed}: {error}");
+            failures.fetch_add(1, Relaxed);
+        };
+        let acquire = |used| loop {
+            match rig.runtime.acquire([used]) {
+                Ok(lease) => return lease,
+                Err(error) => count(error),
+            }
+        };
+        let generate = |model: usize, mut rng: Rng| {
+            let (first, layers, state) = models[model];
+            for _ in 0..6 {
+                let _pass = rig.runtime.pass();
+                for (number, layer) in layers.into_iter().enumerate() {
+                    let wanted =
+                        Vec::from_iter((0..[2, 2, 3, 20][rng.usize(..4)]).map(|_| rng.usize(..6)));
+                    let mut routing = rig.runtime.route(layer.router, &wanted).unwrap();
+                    rig.runtime
+                        .guess(layers[1 - number].router, [rng.usize(..6), rng.usize(..6)])
+                        .unwrap();
+                    for index in (0..4).map(|step| first + 4 * number + step) {
+                        assert!(acquire(rig.tensors[index].read()).bytes(0) == rig.expected[index]);
+                    }
+                    let mut missing = BTreeSet::from_iter(wanted);
+                    assert_eq!(routing.len(), missing.len());
+                    for arrival in routing.by_ref().take(if rng.u8(..8) == 0 { 1 } else { 6 }) {
+                        match arrival {
+                            Ok(arrival) => {
+                                assert!(missing.remove(&rig.check_expert(layer, arrival)))
+                            }
+                            Err(error) => count(error),
+                        }
+                    }
+                }
+                acquire(state.update()).bytes_mut(0)[0] += 1;
+            }
+        };
+        let threads = rng.usize(1..4);
+        thread::scope(|scope| {
+            for (number, rng) in (0..threads).map(|number| (number, rng.fork())) {
+                scope.spawn(move || generate(number % 2, rng));
+            }
+            for _ in 0..seed % 2 * 3 {
+                let mut visitor = Rig::on(rig.runtime.clone(), seed);
+                let source = visitor.register(&[PAGE; 6]);
+                visitor.delay(100);
+                let layer = visitor.layer(2..6, 2);
+                rig.runtime.prefetch(visitor.uses(&[(0, Read), (1, Read)])).unwrap();
+                let mut routing = rig.runtime.route(layer.router, [0, 1]).unwrap();
+                rig.runtime.detach(source).unwrap();
+                assert_eq!(routing.next().unwrap().unwrap_err().kind(), ErrorKind::InvalidRequest);
+            }
+        });
+        let updates = models.map(|(.., state)| acquire(state.read()).bytes(0)[0] as usize);
+        assert_eq!(updates[0] + updates[1], 6 * threads, "seed {seed}");
+        assert_within(rig, &pages);
+        let stats = rig.runtime.stats();
+        assert!(
+            failed_share > 0.0 || threads > 2 || stats.departures == 0,
+            "seed {seed}: {:?}",
+            stats.last_departure
+        );
+        (planned, hits) = (planned + stats.planned_passes, hits + stats.experts.hits);
+        errors += failures.into_inner();
+    }
+    assert!(
+        planned > 50 && hits > 50 && errors > 5,
+        "{planned} planned, {hits} hits, {errors} errors"
+    );
 }

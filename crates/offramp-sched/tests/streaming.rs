@@ -1,6 +1,5 @@
 //! A model larger than the compute tier, as another crate would stream it.
 
-#[allow(dead_code, reason = "each test file uses a part of it")]
 mod common;
 
 use std::ops::Range;

@@ -65,14 +65,17 @@ impl Memory {
             step_is_open: false,
         }));
         for index in 0..self.entries.len() {
-            (0..self.tiers.len()).for_each(|tier| self.note_stay(index, tier));
+            for replica in 0..self.entries[index].replicas.len() {
+                self.note_stay(index, self.entries[index].replicas[replica].tier);
+            }
         }
     }
 
     /// Notes that the tensor has room in `tier`, if it has and that is news. An open entry ends at infinity.
     pub(super) fn note_stay(&mut self, index: usize, tier: usize) {
         let (Some(journal), entry) = (&mut self.journal, &self.entries[index]) else { return };
-        let offset = entry.offset_in(tier);
+        // Experts are in no pass's trace.
+        let offset = entry.offset_in(tier).filter(|_| entry.expert.is_none());
         if offset.is_some() && !journal.open_stays.contains_key(&(index, tier)) {
             journal.open_stays.insert((index, tier), journal.timeline.stays.len());
             let (tensor, start) = (journal.tensors.len(), journal.now());
@@ -83,7 +86,8 @@ impl Memory {
 
     pub(super) fn note_move(&mut self, index: usize, from: usize, to: usize) {
         self.note_stay(index, to);
-        let Some(journal) = &mut self.journal else { return };
+        let is_expert = self.entries[index].expert.is_some();
+        let Some(journal) = self.journal.as_mut().filter(|_| !is_expert) else { return };
         journal.open_moves.insert(index, journal.timeline.moves.len());
         let (tensor, start) = (journal.tensors.len(), journal.now());
         journal.tensors.push(TensorId { index, serial: self.entries[index].serial });

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use offramp_transfer::{Extent, Fence, Space};
 use parking_lot::Mutex;
 
-use super::{Fences, Memory, Outcome, Progress, Queue};
+use super::{Errand, Fences, Memory, Outcome, Progress, Queue};
 use crate::Use;
 
 /// One tensor of a lease.
@@ -30,7 +30,7 @@ pub(crate) enum Held {
 
 impl Memory {
     /// Makes room for all of `uses` in the tier that lends them, or for none, and loads those that are read.
-    pub(crate) fn bring_in(&mut self, uses: &[Use]) -> Outcome {
+    pub(crate) fn bring_in(&mut self, uses: &[Use], errand: &mut Errand) -> Outcome {
         let mut read: Vec<_> =
             uses.iter().filter(|used| used.access.reads()).map(|used| used.tensor.index).collect();
         read.iter().try_for_each(|&index| self.require_contents(index))?;
@@ -39,10 +39,10 @@ impl Memory {
             (0..=self.last).take_while(|&tier| !self.entries[index].is_valid_in(tier)).count()
         });
         let tier = self.tier_of(uses);
-        match self.reserve_for_lease(uses)? {
-            Progress::Done => read
-                .into_iter()
-                .try_fold(Progress::Done, |worst, index| Ok(self.fill(index, tier)?.max(worst))),
+        match self.reserve_for_lease(uses, errand)? {
+            Progress::Done => read.into_iter().try_fold(Progress::Done, |worst, index| {
+                Ok(self.fill(index, tier, errand)?.max(worst))
+            }),
             waiting => Ok(waiting),
         }
     }
@@ -77,13 +77,16 @@ impl Memory {
         if self.journal.is_some() {
             self.note_stay(index, tier);
         }
-        self.clock += 1;
-        self.policy.touch(index, self.clock);
+        if self.entries[index].expert.is_none() {
+            self.clock += 1;
+            self.policy.touch(index, self.clock);
+        }
         if used.access.writes() {
             self.outdate(index, tier);
         }
         let entry = &mut self.entries[index];
         (entry.leaving, entry.prefetched_at) = (None, None);
+        entry.used_at_routing = self.experts.routings;
         entry.writer = used.access.writes();
         entry.loans[tier] += 1;
         let (bytes, writes) = (entry.bytes.clone(), entry.writer);

@@ -4,29 +4,37 @@
 //! after the next completion or release. Whatever it is asked, it never drops a copy that is lent,
 //! in flight or the last good one.
 
+mod checks;
+mod errand;
+mod expert_room;
+mod experts;
 mod hazards;
 mod journal;
 mod lending;
 mod moves;
 mod room;
+mod search;
+mod sources;
+mod tensors;
 mod tier;
 mod window;
 
-use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use errand::{Errand, Need};
+use experts::Experts;
+pub(crate) use experts::removed_router;
 use hazards::Hazards;
 pub(crate) use hazards::{Fences, Queue};
 pub(crate) use lending::{Held, Loan};
-pub(crate) use moves::Outgoing;
-use offramp_plan::Policy;
-use offramp_transfer::{ALIGNMENT, Extent, HostStore, StoreKind, aligned_window};
+pub(crate) use moves::{Failure, Outgoing};
+use offramp_plan::{Expert, ExpertCache, Policy};
+use offramp_transfer::{Extent, StoreKind};
 use smallvec::SmallVec;
 pub(crate) use tier::{Tier, Traffic};
 
-use crate::tensor::next_serial;
-use crate::{Error, ErrorKind, SourceId, TensorId, Use};
+use crate::{Error, Use};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[must_use]
@@ -57,21 +65,19 @@ pub(crate) struct Memory {
     entries: Vec<Entry>,
     vacant_entries: Vec<usize>,
     policy: Box<dyn Policy>,
-    /// Counts uses, for the policy.
+    /// Counts uses of tensors that are no expert's, for the policy.
     clock: u64,
     total_bytes: u64,
     /// The part of `total_bytes` that no source holds.
     unbacked_bytes: u64,
     pub(crate) in_flight: usize,
+    /// Of tensors that are no expert's.
     pub(crate) evictions: u64,
+    /// How often a plan has found something in its room that can never leave.
+    pub(crate) intrusions: u64,
+    pub(crate) experts: Experts,
     /// Transfers to submit once the lock is released.
     pub(crate) outbox: Vec<Outgoing>,
-    /// Whether the transfers being started are ones that a caller is waiting for.
-    pub(crate) urgent: bool,
-    /// The tensors whose transfers the calls so far are waiting on.
-    pub(crate) awaited: Vec<usize>,
-    /// The tiers in which room is being cleared for an earlier call, which later ones must not take.
-    pub(crate) crowded: Vec<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -103,6 +109,10 @@ pub(crate) struct Entry {
     /// The tier that was lost with its only good copy.
     lost_with: Option<usize>,
     prefetched_at: Option<u64>,
+    /// The expert that it is a part of.
+    pub(crate) expert: Option<Expert>,
+    /// How many routings there had been when it was last used.
+    used_at_routing: u64,
 }
 
 #[derive(Debug)]
@@ -145,7 +155,7 @@ impl Entry {
         self.replicas.iter().any(|replica| replica.valid)
     }
 
-    fn is_only_in(&self, tier: usize) -> bool {
+    pub(crate) fn is_only_in(&self, tier: usize) -> bool {
         self.is_valid_in(tier)
             && self.replicas.iter().all(|replica| replica.tier == tier || !replica.valid)
     }
@@ -160,14 +170,19 @@ impl Entry {
         self.loans != [0; 2]
     }
 
+    fn is_wanted_in(&self, tier: usize) -> bool {
+        self.wanted.get(tier).is_some_and(|&count| count > 0)
+    }
+
     fn is_lent_in(&self, tier: usize) -> bool {
         self.loans.get(tier).is_some_and(|&count| count > 0)
     }
 }
 
 impl Memory {
-    pub(crate) fn new(tiers: Vec<Tier>, policy: Box<dyn Policy>) -> Self {
+    pub(crate) fn new(tiers: Vec<Tier>, policy: Box<dyn Policy>, experts: ExpertCache) -> Self {
         Self {
+            experts: Experts::new(experts, tiers.len()),
             last: tiers.len() - 1,
             device_address: tiers[0].space.store().device_memory().map(|memory| memory.address()),
             hazards: Hazards::default(),
@@ -183,11 +198,14 @@ impl Memory {
             unbacked_bytes: 0,
             in_flight: 0,
             evictions: 0,
+            intrusions: 0,
             outbox: Vec::new(),
-            urgent: false,
-            awaited: Vec::new(),
-            crowded: Vec::new(),
         }
+    }
+
+    /// One more than the highest index that a tensor has.
+    pub(crate) fn entry_count(&self) -> usize {
+        self.entries.len()
     }
 
     pub(crate) fn entry(&self, index: usize) -> &Entry {
@@ -213,187 +231,34 @@ impl Memory {
         if uses.first().is_some_and(|used| used.in_host) { self.host_tier() } else { 0 }
     }
 
+    /// Every link as its two tiers and its traffic, in the order that plans and statistics share.
+    pub(crate) fn links(&self) -> impl Iterator<Item = (usize, usize, &Traffic)> {
+        let tiers = self.tiers.iter().enumerate();
+        let edges = tiers.filter_map(|(index, tier)| Some((index, tier.edge.as_ref()?)));
+        edges.flat_map(|(outer, edge)| {
+            let stores = (outer <= self.last).then_some((edge.inward, outer, &edge.stores));
+            [(outer, edge.inward, &edge.loads)].into_iter().chain(stores)
+        })
+    }
+
+    /// What has left each tier inward and reached it from within. Detaching a source shifts nothing here.
+    pub(crate) fn link_bytes(&self) -> impl Iterator<Item = u64> {
+        let edges = self.tiers.iter().map(|tier| tier.edge.as_ref());
+        edges.flat_map(|edge| edge.map_or([0; 2], |edge| [edge.loads.bytes, edge.stores.bytes]))
+    }
+
     pub(crate) fn everything_fits(&self) -> bool {
         self.total_bytes <= self.tiers[0].capacity()
-    }
-
-    pub(crate) fn create(&mut self, name: String, bytes: u64) -> Result<TensorId, Error> {
-        let footprint = self.footprint_of(&name, 0..bytes, self.last)?;
-        let (tier, needed) = (&self.tiers[self.last], self.unbacked_bytes + footprint);
-        if needed > tier.capacity() {
-            return Err(
-                tier.too_small(needed, format_args!("{name:?} and the tensors created before it"))
-            );
-        }
-        self.unbacked_bytes = needed;
-        Ok(self.insert(Entry { name, bytes: 0..bytes as usize, footprint, ..Entry::default() }))
-    }
-
-    pub(crate) fn register(
-        &mut self,
-        name: String,
-        source: SourceId,
-        range: Range<u64>,
-    ) -> Result<TensorId, Error> {
-        let tier = self.tiers.get(source.tier).filter(|tier| tier.serial == source.serial);
-        let tier = tier.ok_or_else(|| Error::invalid("the source belongs to another runtime"))?;
-        let footprint = self.footprint_of(&name, range.clone(), tier.inward())?;
-        let extent = tier
-            .space
-            .claim(aligned_window(range.clone()))
-            .map_err(|cause| Error::transfer(&name, cause))?;
-        let bytes = (range.start % ALIGNMENT) as usize..(range.end - extent.offset()) as usize;
-        let replica = Replica {
-            tier: source.tier,
-            offset: extent.offset(),
-            extent: Some(extent.into()),
-            valid: true,
-            was_lent: false,
-        };
-        let replicas = SmallVec::from_iter([replica]);
-        Ok(self.insert(Entry {
-            name,
-            bytes,
-            footprint,
-            source: Some(source.tier),
-            replicas,
-            ..Entry::default()
-        }))
-    }
-
-    /// What `range` costs in a tier, if it fits in every tier out to `farthest`.
-    fn footprint_of(&self, name: &str, range: Range<u64>, farthest: usize) -> Result<u64, Error> {
-        if range.is_empty() {
-            return Err(Error::invalid(format!("tensor {name:?} is empty")));
-        }
-        let window = aligned_window(range);
-        let footprint = window.end - window.start;
-        // Behind a device, a tensor may be meant for the host alone.
-        match self.tiers[self.host_tier().min(farthest)..=farthest]
-            .iter()
-            .find(|tier| tier.capacity() < footprint)
-        {
-            Some(tier) => Err(tier.too_small(footprint, format_args!("{name:?}"))),
-            None => Ok(footprint),
-        }
-    }
-
-    fn insert(&mut self, entry: Entry) -> TensorId {
-        let index = self.vacant_entries.pop().unwrap_or_else(|| {
-            self.entries.push(Entry::default());
-            self.entries.len() - 1
-        });
-        let serial = next_serial();
-        self.total_bytes += entry.footprint;
-        self.entries[index] = Entry { serial, ..entry };
-        self.policy.reset(index);
-        TensorId { index, serial }
-    }
-
-    pub(crate) fn remove(&mut self, id: TensorId) -> Result<(), Error> {
-        let entry = self.lookup(id)?;
-        if entry.is_lent() {
-            return Err(Error::invalid(format!(
-                "tensor {:?} is leased and cannot be removed",
-                entry.name
-            )));
-        }
-        let (footprint, backed) = (entry.footprint, entry.source.is_some());
-        self.total_bytes -= footprint;
-        self.unbacked_bytes -= if backed { 0 } else { footprint };
-        self.entries[id.index].serial = 0;
-        self.reap(id.index);
-        Ok(())
-    }
-
-    /// Frees a removed tensor, unless a transfer still has it.
-    fn reap(&mut self, index: usize) {
-        if self.entries[index].serial == 0 && self.entries[index].moving.is_none() {
-            while let Some(replica) = self.entries[index].replicas.last() {
-                self.drop_replica(index, replica.tier);
-            }
-            self.vacant_entries.push(index);
-        }
     }
 
     fn drop_replica(&mut self, index: usize, tier: usize) {
         self.journal.iter_mut().for_each(|journal| journal.end_stay(index, tier));
         let entry = &mut self.entries[index];
-        if let Some(offset) = entry.offset_in(tier) {
-            self.tiers[tier].occupants.remove(&offset);
-        }
+        let Some(offset) = entry.offset_in(tier) else { return };
+        self.tiers[tier].occupants.remove(&offset);
         entry.replicas.retain(|replica| replica.tier != tier);
         entry.leaving.take_if(|leaving| *leaving == tier);
-    }
-
-    #[inline]
-    fn lookup(&self, id: TensorId) -> Result<&Entry, Error> {
-        let entry = self.entries.get(id.index).filter(|entry| entry.serial == id.serial);
-        entry.ok_or_else(|| Error::invalid("the tensor was removed, or belongs to another runtime"))
-    }
-
-    /// Refuses a request that no amount of waiting would satisfy.
-    #[inline]
-    pub(crate) fn validate(&self, uses: &[Use]) -> Result<(), Error> {
-        if let Some(cause) = &self.tiers[0].lost {
-            return Err(Error::new(ErrorKind::DeviceLost, cause));
-        }
-        let tier = self.tier_of(uses);
-        if self.device_address.is_some() {
-            self.validate_beside_device(uses)?;
-        }
-        let mut needed = 0;
-        for (position, used) in uses.iter().enumerate() {
-            let entry = self.lookup(used.tensor)?;
-            if let Some(change) = entry.source.and_then(|tier| self.tiers[tier].change.as_ref())
-                && used.access.reads()
-            {
-                return Err(Error::new(ErrorKind::InvalidData, change.to_string()));
-            }
-            match uses[..position].iter().find(|earlier| earlier.tensor == used.tensor) {
-                None => needed += entry.footprint,
-                Some(earlier) if earlier != used || used.access.writes() => {
-                    return Err(Error::invalid(format!(
-                        "tensor {:?} is written or discarded, and listed twice",
-                        entry.name
-                    )));
-                }
-                Some(_) => {}
-            }
-        }
-        match needed > self.tiers[tier].capacity() {
-            true => Err(self.tiers[tier]
-                .too_small(needed, format_args!("a lease on {} tensors", uses.len()))),
-            false => Ok(()),
-        }
-    }
-
-    fn validate_beside_device(&self, uses: &[Use]) -> Result<(), Error> {
-        let in_host = uses.iter().filter(|used| used.in_host).count();
-        let store = self.tiers[..=self.last].get(1).map(|tier| tier.space.store() as &dyn Any);
-        if in_host > 0 && !store.is_some_and(<dyn Any>::is::<HostStore>) {
-            return Err(Error::invalid("this runtime has no host tier behind its device"));
-        }
-        if in_host > 0 && in_host < uses.len() {
-            return Err(Error::invalid(
-                "a lease cannot be partly on the device and partly in host memory",
-            ));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn require_contents(&self, index: usize) -> Result<(), Error> {
-        let entry = &self.entries[index];
-        if entry.has_contents() {
-            return Ok(());
-        }
-        let cause = entry.lost_with.and_then(|tier| self.tiers[tier].lost.as_deref());
-        let message = format!(
-            "tensor {:?} has no contents: {}",
-            entry.name,
-            cause.unwrap_or("it was never written, it was discarded, or its writer panicked")
-        );
-        Err(Error::new(ErrorKind::NoContents, message))
+        self.note_expert_left(index, tier);
     }
 
     /// Gives a waiting request priority over its tensors, or takes it back.
@@ -406,6 +271,7 @@ impl Memory {
     }
 
     pub(crate) fn mark_prefetched(&mut self, index: usize) {
-        self.entries[index].prefetched_at = Some(self.clock);
+        let entry = &mut self.entries[index];
+        (entry.prefetched_at, entry.used_at_routing) = (Some(self.clock), self.experts.routings);
     }
 }

@@ -2,13 +2,14 @@
 
 use std::iter::successors;
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use offramp_transfer::ErrorKind::Lost;
 use offramp_transfer::{Completion, Engine, Extent, Fence, StoreKind};
 
 use super::tier::{Edge, Occupant};
-use super::{Fences, Memory, Moving, Outcome, Progress, Traffic};
+use super::{Errand, Fences, Memory, Moving, Need, Outcome, Progress, Traffic};
 use crate::tensor::next_serial;
 use crate::{Error, ErrorKind};
 
@@ -25,43 +26,65 @@ pub(crate) struct Outgoing {
     pub(crate) feeds_device: bool,
 }
 
+/// A transfer that has failed.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether it was to clear room, so that it concerns others than the tensor's users.
+    pub(crate) was_outward: bool,
+    pub(crate) lost_a_tier: bool,
+    /// Whether trying again avoids its cause.
+    pub(crate) has_another_route: bool,
+}
+
 impl Memory {
     /// Gets a good copy of the tensor into `tier`, one hop at a time from the nearest there is.
-    pub(crate) fn fill(&mut self, index: usize, tier: usize) -> Outcome {
+    pub(crate) fn fill(&mut self, index: usize, tier: usize, errand: &mut Errand) -> Outcome {
         let entry = &self.entries[index];
         if entry.is_valid_in(tier) {
             return Ok(Progress::Done);
         }
         if entry.moving.is_some() || entry.writer {
-            return Ok(self.wait_on(index));
+            return Ok(self.wait_on(index, errand));
         }
         self.require_contents(index)?;
-        let good =
-            entry.replicas.iter().filter(|replica| replica.valid).map(|replica| replica.tier);
-        let from = good.min_by_key(|&from| (self.route(from, tier).count(), from)).unwrap_or(tier);
-        let to = self.route(from, tier).nth(1).unwrap_or(tier);
-        match self.reserve(index, to)? {
-            Progress::Done => self.start(index, from, to),
+        let (from, to) = self.next_hop(index, tier);
+        match self.reserve(index, to, errand)? {
+            Progress::Done => self.start(index, from, to, errand),
             waiting => Ok(waiting),
         }
     }
 
-    /// Starts every tensor that has contents on its next hop inward.
-    pub(crate) fn load_all(&mut self) {
-        for index in 0..self.entries.len() {
+    /// Whether [`fill`](Self::fill) would start a transfer on a link that has no other.
+    pub(crate) fn would_fill_on_an_idle_link(&mut self, index: usize, tier: usize) -> bool {
+        let (from, to) = self.next_hop(index, tier);
+        from != to && self.entries[index].moving.is_none() && self.traffic(from, to).is_idle()
+    }
+
+    fn next_hop(&self, index: usize, tier: usize) -> (usize, usize) {
+        let replicas = self.entries[index].replicas.iter();
+        let good = replicas.filter(|replica| replica.valid).map(|replica| replica.tier);
+        let from = good.min_by_key(|&from| (self.route(from, tier).count(), from)).unwrap_or(tier);
+        (from, self.route(from, tier).nth(1).unwrap_or(tier))
+    }
+
+    /// Starts each of these tensors that has contents on its next hop inward.
+    pub(crate) fn load_all(&mut self, indices: Range<usize>) {
+        let errand = &mut Errand::new(Need::Hint);
+        for index in indices.start..indices.end.min(self.entries.len()) {
             // Whoever needs the tensor will meet the same error.
-            let _ = self.fill(index, 0);
+            let _ = self.fill(index, 0, errand.next(Need::Hint));
         }
     }
 
     /// Drops the tensor's copy in `tier`, once it is unused and is not the last good one.
-    pub(crate) fn evict(&mut self, index: usize, tier: usize) -> Outcome {
+    pub(crate) fn evict(&mut self, index: usize, tier: usize, errand: &mut Errand) -> Outcome {
         let entry = &mut self.entries[index];
         if entry.moving.is_some() || entry.is_lent_in(tier) {
-            return Ok(self.wait_on(index));
+            return Ok(self.wait_on(index, errand));
         }
         if !entry.is_only_in(tier) {
-            self.evictions += 1;
+            self.evictions += u64::from(entry.expert.is_none());
             self.drop_replica(index, tier);
             return Ok(Progress::Done);
         }
@@ -69,7 +92,7 @@ impl Memory {
             return Ok(Progress::NoRoom);
         }
         entry.leaving = Some(tier);
-        self.fill(index, tier + 1)
+        self.fill(index, tier + 1, errand)
     }
 
     /// Records that the tensor's load into the device is queued, and ends at `fence`.
@@ -81,12 +104,8 @@ impl Memory {
         self.hazards.write(entry.compute_range(), Some(fence));
     }
 
-    /// Records how the tensor's transfer ended. A failure comes with whether trying again avoids its cause.
-    pub(crate) fn complete(
-        &mut self,
-        index: usize,
-        completion: Completion,
-    ) -> Result<(), (Error, bool)> {
+    /// Records how the tensor's transfer ended.
+    pub(crate) fn complete(&mut self, index: usize, completion: Completion) -> Result<(), Failure> {
         let (mut status, target) = completion.into_parts();
         let Some(Moving { from, to, .. }) = self.entries[index].moving.take() else {
             return Ok(());
@@ -97,7 +116,7 @@ impl Memory {
         let loss = status.as_ref().err().filter(|cause| cause.kind() == Lost);
         let on_device = self.device_address.is_some() && from.min(to) == 0;
         let beside_host = self.tiers[from.max(to)].space.store().kind() == StoreKind::Host;
-        let mut has_another_route = false;
+        let (mut has_another_route, lost_a_tier) = (false, loss.is_some());
         match &status {
             // Kernels may have been queued on what the load was to bring.
             Err(cause) if on_device && (to == 0 && enqueued || loss.is_some() && beside_host) => {
@@ -137,13 +156,18 @@ impl Memory {
             }
         }
         if self.entries[index].leaving == Some(from) && to > from {
-            self.evictions += 1;
+            self.evictions += u64::from(self.entries[index].expert.is_none());
             self.drop_replica(index, from);
         }
         self.in_flight -= 1;
         self.traffic(from, to).end(status.is_ok().then_some(footprint));
         self.reap(index);
-        status.map_err(|error| (error, has_another_route))
+        status.map_err(|error| Failure {
+            error,
+            was_outward: to > from,
+            lost_a_tier,
+            has_another_route,
+        })
     }
 
     /// Forgets every copy in a writable tier that is gone.
@@ -160,7 +184,7 @@ impl Memory {
         }
     }
 
-    fn start(&mut self, index: usize, from: usize, to: usize) -> Outcome {
+    fn start(&mut self, index: usize, from: usize, to: usize, errand: &mut Errand) -> Outcome {
         let entry = &mut self.entries[index];
         let source = entry.replica(from).and_then(|replica| replica.extent.clone());
         let target =
@@ -177,7 +201,7 @@ impl Memory {
         self.traffic(from, to).start();
         self.note_move(index, from, to);
         let engine = self.edge(from, to).engine.clone();
-        let (urgent, feeds_device) = (self.urgent, on_device && to == 0);
+        let (urgent, feeds_device) = (errand.need.is_urgent(), on_device && to == 0);
         self.outbox.push(Outgoing {
             tensor: index,
             engine,
@@ -187,12 +211,12 @@ impl Memory {
             after,
             feeds_device,
         });
-        Ok(self.wait_on(index))
+        Ok(self.wait_on(index, errand))
     }
 
-    fn wait_on(&mut self, index: usize) -> Progress {
+    fn wait_on(&self, index: usize, errand: &mut Errand) -> Progress {
         if self.entries[index].moving.is_some() {
-            self.awaited.push(index);
+            errand.awaited.push(index);
         }
         Progress::Pending
     }

@@ -17,16 +17,20 @@ pub(crate) struct Tier {
     pub(crate) edge: Option<Edge>,
     /// By offset. Empty for a source, whose extents may overlap.
     pub(crate) occupants: BTreeMap<u64, Occupant>,
-    /// The bytes below this offset belong to the plan.
-    pub(crate) planned_top: u64,
+    /// The ranges that belong to plans, in order.
+    planned: Vec<Range<u64>>,
     /// Where the next sample of its occupants starts, when there are too many to rank them all.
     pub(super) hand: u64,
+    /// Where experts go on looking for tensors that have fallen out of use.
+    pub(super) idle_hand: u64,
     /// Whether plans stream a source's tensors from here, and not from the source.
     pub(crate) mirrors_sources: bool,
     /// Why its contents are gone, if they are.
     pub(crate) lost: Option<String>,
     /// For a source, how it was found to have changed.
     pub(crate) change: Option<offramp_transfer::Error>,
+    /// For a source, whether its tensors are being removed, or have been.
+    pub(super) is_detached: bool,
 }
 
 /// The two links between a tier and the next one inward.
@@ -63,8 +67,10 @@ impl Tier {
             space,
             edge: None,
             occupants: BTreeMap::new(),
-            planned_top: 0,
+            planned: Vec::new(),
             hand: 0,
+            idle_hand: 0,
+            is_detached: false,
             mirrors_sources: false,
             lost: None,
             change: None,
@@ -89,6 +95,45 @@ impl Tier {
         self.space.capacity_bytes()
     }
 
+    /// Whether it only holds the place of a detached source.
+    pub(crate) fn is_vacant(&self) -> bool {
+        self.is_detached && self.edge.is_none()
+    }
+
+    pub(crate) fn give_to_plan(&mut self, region: Range<u64>) {
+        if !region.is_empty() {
+            self.planned.push(region);
+            self.planned.sort_unstable_by_key(|region| region.start);
+        }
+    }
+
+    pub(crate) fn take_from_plan(&mut self, region: &Range<u64>) {
+        self.planned.retain(|planned| planned != region);
+    }
+
+    pub(crate) fn unplanned_bytes(&self) -> u64 {
+        self.capacity() - self.planned.iter().map(|region| region.end - region.start).sum::<u64>()
+    }
+
+    /// No plan has anything from here on.
+    pub(super) fn planned_top(&self) -> u64 {
+        self.planned.last().map_or(0, |region| region.end)
+    }
+
+    /// Plans have everything below this.
+    pub(super) fn unplanned_bottom(&self) -> u64 {
+        self.outside_plans(0..self.capacity()).next().map_or(self.capacity(), |part| part.start)
+    }
+
+    /// The parts of `range` that no plan has.
+    pub(super) fn outside_plans(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let starts = [0].into_iter().chain(self.planned.iter().map(|region| region.end));
+        let ends = self.planned.iter().map(|region| region.start).chain([u64::MAX]);
+        let gaps = starts.zip(ends);
+        gaps.map(move |(start, end)| start.max(range.start)..end.min(range.end))
+            .filter(|part| !part.is_empty())
+    }
+
     /// The occupants that overlap `range`, in order.
     pub(super) fn occupants_of(
         &self,
@@ -99,10 +144,9 @@ impl Tier {
         straddling.into_iter().chain(self.occupants.range(range))
     }
 
-    /// The ranges outside the plan that hold the next `count` occupants from the hand, round the top.
-    pub(super) fn sample(&self, count: usize) -> [Range<u64>; 2] {
-        let (bottom, top) = (self.planned_top, self.capacity());
-        let hand = self.hand.max(bottom);
+    /// The ranges from `bottom` on that hold the next `count` occupants from the hand, round the top.
+    pub(super) fn sample(&self, bottom: u64, count: usize) -> [Range<u64>; 2] {
+        let (hand, top) = (self.hand.max(bottom), self.capacity());
         let mut occupants = self.occupants.range(hand..).chain(self.occupants.range(bottom..hand));
         match occupants.nth(count) {
             Some((&end, _)) if end >= hand => [hand..end, bottom..bottom],
@@ -112,7 +156,7 @@ impl Tier {
     }
 
     pub(super) fn advance_hand(&mut self, count: usize) {
-        let [above, wrapped] = self.sample(count);
+        let [above, wrapped] = self.sample(self.unplanned_bottom(), count);
         self.hand = if above.end < self.capacity() { above.end } else { wrapped.end };
     }
 
@@ -138,6 +182,10 @@ impl Traffic {
         self.transfers += u64::from(bytes.is_some());
         self.failures += u64::from(bytes.is_none());
         self.bytes += bytes.unwrap_or(0);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight == 0
     }
 
     /// The rate while busy, once something has crossed.

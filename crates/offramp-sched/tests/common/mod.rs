@@ -1,10 +1,13 @@
 //! A runtime on poisoned memory and faulty engines, beside a plain copy of what it should hold.
 
-use std::time::Duration;
+#![allow(dead_code, reason = "each test file uses a part of it")]
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use offramp_plan::{Access, CyclicPlanner};
-use offramp_sched::{Bytes, Error, Runtime, TensorId, Use};
+use offramp_sched::{Bytes, Error, Lease, RouterId, Runtime, SourceId, TensorId, Use};
 use offramp_transfer::testing::{Faults, FaultyEngine};
 use offramp_transfer::{ALIGNMENT, DiskEngine, DiskStore, HostEngine, HostStore, IoMode};
 
@@ -18,8 +21,35 @@ pub(crate) struct Rig {
     pub(crate) tensors: Vec<TensorId>,
     /// What an all-resident run would hold.
     pub(crate) expected: Vec<Vec<u8>>,
-    engines: Vec<FaultyEngine>,
+    /// The tiers', then the sources'.
+    pub(crate) engines: Vec<FaultyEngine>,
     rng: Rng,
+}
+
+/// A router whose experts are runs of `each` of a rig's tensors.
+#[derive(Clone, Copy)]
+pub(crate) struct Layer {
+    pub(crate) router: RouterId,
+    pub(crate) first: usize,
+    pub(crate) each: usize,
+}
+
+/// Set `OFFRAMP_SEEDS` to try more seeds than a quick run does.
+pub(crate) fn seeds(quick: u64) -> Range<u64> {
+    0..std::env::var("OFFRAMP_SEEDS").map_or(quick, |seeds| seeds.parse().unwrap())
+}
+
+pub(crate) fn reads(tensors: Range<usize>) -> Vec<Step> {
+    tensors.map(|index| vec![(index, Access::Read)]).collect()
+}
+
+/// Waits for what other threads are sure to bring about.
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_micros(200));
+    }
 }
 
 pub(crate) fn host(pages: u64) -> HostStore {
@@ -61,7 +91,7 @@ impl Rig {
     }
 
     /// Adds tensors that lie end to end in a read-only file.
-    pub(crate) fn register(&mut self, sizes: &[u64]) {
+    pub(crate) fn register(&mut self, sizes: &[u64]) -> SourceId {
         let mut contents = vec![0; sizes.iter().sum::<u64>() as usize];
         self.rng.fill(&mut contents);
         let file = tempfile::NamedTempFile::new_in(FOLDER).unwrap();
@@ -76,6 +106,7 @@ impl Rig {
             self.expected.push(contents[start as usize..(start + bytes) as usize].to_vec());
             start += bytes;
         }
+        source
     }
 
     /// Adds tensors, and writes them.
@@ -124,6 +155,32 @@ impl Rig {
 
     pub(crate) fn set_trace(&self, steps: &[Step]) {
         self.runtime.set_trace(steps.iter().map(|step| (Duration::ZERO, self.uses(step)))).unwrap();
+    }
+
+    /// Leases one tensor to read, through any handle, and checks it.
+    pub(crate) fn read(&self, runtime: &Runtime, index: usize) {
+        let lease = runtime.acquire([self.tensors[index].read()]).unwrap();
+        assert!(lease.bytes(0) == self.expected[index], "tensor {index} was read wrong");
+    }
+
+    pub(crate) fn layer(&self, tensors: Range<usize>, each: usize) -> Layer {
+        let experts = self.tensors[tensors.clone()].chunks(each);
+        let router = self.runtime.add_router(experts.map(|ids| ids.iter().map(|id| id.read())));
+        Layer { router: router.unwrap(), first: tensors.start, each }
+    }
+
+    pub(crate) fn check_expert(&self, layer: Layer, (expert, lease): (usize, Lease)) -> usize {
+        for position in 0..layer.each {
+            let index = layer.first + expert * layer.each + position;
+            assert!(lease.bytes(position) == self.expected[index], "tensor {index} was read wrong");
+        }
+        expert
+    }
+
+    /// Checks each chosen expert, and returns the order in which they came.
+    pub(crate) fn route(&self, layer: Layer, chosen: &[usize]) -> Vec<usize> {
+        let routing = self.runtime.route(layer.router, chosen).unwrap();
+        routing.map(|arrival| self.check_expert(layer, arrival.unwrap())).collect()
     }
 
     pub(crate) fn check_everything(&mut self) {

@@ -28,6 +28,13 @@ impl Order {
         self.seconds.push(seconds);
     }
 
+    /// Takes the last step back.
+    pub(crate) fn pop(&mut self) {
+        self.ends.pop();
+        self.seconds.pop();
+        self.uses.truncate(self.ends.last().copied().unwrap_or(0));
+    }
+
     pub(crate) fn clear(&mut self) {
         self.uses.clear();
         self.ends.clear();

@@ -1,0 +1,94 @@
+//! Why memory is being asked for something, and what the request turns out to wait for.
+
+use smallvec::SmallVec;
+
+/// Who wants a tensor moved, which decides what may be given up for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// A caller is waiting for it.
+    Lease,
+    /// A plan's move.
+    Plan,
+    /// A caller's `prefetch`.
+    Hint,
+    /// A pass with no plan expects it soon.
+    ReadAhead { borrows: bool },
+    /// A router has chosen it.
+    Route,
+    /// A router may choose it.
+    Guess,
+}
+
+impl Need {
+    pub(super) fn is_urgent(self) -> bool {
+        matches!(self, Self::Lease | Self::Route)
+    }
+
+    /// Whether it may take a plan's room when there is no other. The plan takes it back.
+    pub(super) fn borrows(self) -> bool {
+        matches!(self, Self::Lease | Self::Plan | Self::ReadAhead { borrows: true })
+    }
+
+    /// Whether it may evict what is about to be used. Two needs that are both asked again after
+    /// every event would do that to each other for ever.
+    pub(super) fn displaces_expected(self) -> bool {
+        matches!(self, Self::Lease | Self::Plan | Self::Hint)
+    }
+}
+
+/// One round of requests, in their order of priority.
+#[derive(Debug)]
+pub(crate) struct Errand {
+    pub(super) need: Need,
+    /// The tensors that the present request has priority over, if it is a plan's step.
+    pub(crate) own: SmallVec<[usize; 4]>,
+    /// The tensors whose transfers the present request waits on.
+    pub(crate) awaited: SmallVec<[usize; 4]>,
+    /// Whether the present request waits behind an earlier one.
+    is_queued: bool,
+    /// The tiers in which room is being cleared for an earlier request, which later ones must not take.
+    crowded: SmallVec<[(usize, Need); 2]>,
+}
+
+impl Errand {
+    #[inline]
+    pub(crate) fn new(need: Need) -> Self {
+        let (own, awaited, crowded) = Default::default();
+        Self { need, own, awaited, is_queued: false, crowded }
+    }
+
+    /// Turns to the round's next request.
+    pub(crate) fn next(&mut self, need: Need) -> &mut Self {
+        (self.need, self.is_queued) = (need, false);
+        self.own.clear();
+        self.awaited.clear();
+        self
+    }
+
+    /// Whether the end of a transfer will help the present request. If not, only the end of a lease can.
+    pub(crate) fn waits_for_a_transfer(&self) -> bool {
+        self.is_queued || !self.awaited.is_empty()
+    }
+
+    pub(super) fn crowd(&mut self, tier: usize) {
+        if self.waits_for_a_transfer() && !self.crowded.contains(&(tier, self.need)) {
+            self.crowded.push((tier, self.need));
+        }
+    }
+
+    /// Whether the present request has to let an earlier one have the room in `tier` first.
+    pub(super) fn queues_for(&mut self, tier: usize) -> bool {
+        self.queues_behind(|(crowded, _)| crowded == tier)
+    }
+
+    /// The same for a place in a plan's room, where only a lease that borrows it comes first.
+    pub(super) fn queues_for_planned(&mut self, tier: usize) -> bool {
+        self.queues_behind(|crowded| crowded == (tier, Need::Lease))
+    }
+
+    fn queues_behind(&mut self, is_ahead: impl Fn((usize, Need)) -> bool) -> bool {
+        let is_crowded = self.crowded.iter().copied().any(is_ahead);
+        self.is_queued |= is_crowded;
+        is_crowded
+    }
+}
