@@ -1,6 +1,7 @@
 //! Benchmarks against peers. `cargo xtask bench NAME` runs them; each prints one JSON document.
 
 mod cgroup;
+mod experts;
 mod kv;
 mod model;
 mod mr;
@@ -34,6 +35,8 @@ enum Command {
     Prediction(prediction::Options),
     /// Planning time and memory as a trace grows
     Planner(planner::Options),
+    /// What 70,000 expert tensors cost the scheduler, and what planning costs a lease
+    Experts(experts::Options),
     /// One contestant of `weights`, in a process of its own
     #[command(hide = true)]
     WeightsContestant(weights::contestant::Options),
@@ -49,6 +52,7 @@ fn main() -> anyhow::Result<()> {
         Command::Kv(options) => kv::run(&options)?,
         Command::Prediction(options) => prediction::run(&options)?,
         Command::Planner(options) => planner::run(&options)?,
+        Command::Experts(options) => experts::run(&options)?,
         Command::WeightsContestant(options) => {
             serde_json::to_value(weights::contestant::run(&options)?)?
         }

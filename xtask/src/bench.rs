@@ -11,7 +11,7 @@ use crate::{cuda, guest};
 #[derive(Args)]
 pub(crate) struct Options {
     /// The benchmark
-    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner"])]
+    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts"])]
     name: String,
     /// The benchmark's own options, after `--`
     #[arg(last = true)]

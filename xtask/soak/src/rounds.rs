@@ -156,6 +156,7 @@ impl Run<'_> {
             Some(Workload::Weights),
             Some(Workload::Optimizer),
             Some(Workload::Leases),
+            Some(Workload::Experts),
             None,
             None,
         ];

@@ -1,5 +1,6 @@
 //! The workloads. Each checks every result against one that no tier had a part in.
 
+mod experts;
 mod kv;
 mod leases;
 mod optimizer;
@@ -26,6 +27,8 @@ pub(crate) enum Workload {
     Kv,
     /// Two lease the same tensors, and cancel acquisitions
     Leases,
+    /// One runs a mixture of experts, which it attaches and detaches
+    Experts,
     /// One drops tickets on the spill tier's engine
     Tickets,
 }
@@ -67,8 +70,8 @@ impl References {
 }
 
 impl Workload {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Weights, Self::Optimizer, Self::Kv, Self::Leases, Self::Tickets];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Weights, Self::Optimizer, Self::Kv, Self::Leases, Self::Experts, Self::Tickets];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -76,6 +79,7 @@ impl Workload {
             Self::Optimizer => "the optimizer",
             Self::Kv => "the KV cache",
             Self::Leases => "the leases",
+            Self::Experts => "the experts",
             Self::Tickets => "the tickets",
         }
     }
@@ -89,6 +93,7 @@ impl Workload {
             Self::Optimizer => vec![Box::new(optimizer::Training::new(rig, &references.optimizer))],
             Self::Kv => twice(kv::Serving::new(rig)?),
             Self::Leases => twice(leases::Leasing::new(rig)?),
+            Self::Experts => vec![Box::new(experts::Mixing::new(rig)?)],
             Self::Tickets => vec![Box::new(tickets::Copying::new(rig)?)],
         })
     }
