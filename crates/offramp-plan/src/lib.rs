@@ -18,7 +18,7 @@ mod trace;
 pub use bound::lower_bound;
 pub use checker::check;
 pub use error::{Error, ErrorKind};
-pub use experts::{Expert, ExpertCache, ExpertPolicy};
+pub use experts::{Expert, ExpertCache, ExpertPolicy, ExpertTrace};
 pub use machine::{Link, Machine, Tier};
 pub use plan::{Action, Dependency, Op, Place, Plan};
 pub use planner::{CyclicPlanner, Planner};

@@ -1,4 +1,4 @@
-use super::policy::Frequency;
+use super::likelihood::Likelihood;
 use super::{Expert, ExpertPolicy};
 
 /// Which experts each tier has, and which should go next. It moves no bytes and has no capacity:
@@ -29,7 +29,7 @@ struct Held {
 impl ExpertCache {
     /// An empty cache with the default policy.
     pub fn new(tiers: usize) -> Self {
-        Self::with_policy(tiers, Box::<Frequency>::default())
+        Self::with_policy(tiers, Box::<Likelihood>::default())
     }
 
     /// An empty cache with another policy.

@@ -28,22 +28,3 @@ pub trait ExpertPolicy: Debug + Send {
     /// layer's experts only when that layer is routed.
     fn worth(&self, expert: Expert) -> f32;
 }
-
-#[derive(Debug, Default)]
-pub(super) struct Frequency(Vec<Vec<f32>>);
-
-impl ExpertPolicy for Frequency {
-    fn reset(&mut self, layer: usize, experts: usize) {
-        self.0.resize(self.0.len().max(layer + 1), Vec::new());
-        self.0[layer] = vec![0.0; experts];
-    }
-
-    fn route(&mut self, layer: usize, chosen: &[usize]) {
-        self.0[layer].iter_mut().for_each(|count| *count *= 0.95);
-        chosen.iter().for_each(|&index| self.0[layer][index] += 0.05);
-    }
-
-    fn worth(&self, expert: Expert) -> f32 {
-        self.0[expert.layer][expert.index]
-    }
-}
