@@ -242,8 +242,15 @@ fn it_expects_what_followed_the_same_choice_before() {
     for step in 0..500 {
         cache.route(layer, &[step % 5, 5 + step % 5]);
         let worth = |ahead| cache.worth(Expert { layer, index: (step + ahead) % 5 });
-        assert!(step < 400 || [0, 2, 3, 4].iter().all(|&ahead| worth(1) > 4.0 * worth(ahead)));
+        assert!(step < 400 || [0, 2, 3, 4].iter().all(|&ahead| worth(1) > 3.0 * worth(ahead)));
     }
+}
+
+#[test]
+fn a_cycle_that_does_not_fit_keeps_its_share() {
+    let tokens = Vec::from_iter((0..200).map(|token| vec![vec![token % 4]; 30]));
+    let hits = ExpertTrace::from_json_lines(&lines(&tokens)).unwrap().replay(60).unwrap();
+    assert!(hits[100..].iter().sum::<usize>() > 1400, "{hits:?}");
 }
 
 #[test]

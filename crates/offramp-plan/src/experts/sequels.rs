@@ -13,6 +13,8 @@ const CONTEXT: f32 = 0.3;
 const SHARPNESS: i32 = 6;
 /// A vote from so many steps ago counts half.
 const HALF_VOTE_STEPS: f32 = 50.0;
+/// The part of its vote that a step hands on to the next, whose experts are wanted soon after.
+const HANDED_ON: f32 = 0.3;
 
 #[derive(Debug, Default)]
 pub(super) struct Sequels {
@@ -63,21 +65,23 @@ impl Sequels {
         self.experts.splice(..0, choice.iter().map(|&(index, _)| index as u32));
         self.widths.push_front(width);
         self.tally.fill(0.0);
-        let mut total = 0.0;
+        let (mut votes, mut vote) = ([0.0; MAX_STEPS], 0.0);
+        for (age, likeness) in self.likenesses[..earlier].iter().enumerate().rev() {
+            vote =
+                HANDED_ON * vote + likeness.powi(SHARPNESS) / (1.0 + age as f32 / HALF_VOTE_STEPS);
+            votes[age] = vote;
+        }
         // With the choice in front, each step is in the place of the one that it followed.
-        let sequels = steps(&self.experts, &self.widths).zip(&self.likenesses[..earlier]);
-        for (age, (sequel, likeness)) in sequels.enumerate() {
-            let vote = likeness.powi(SHARPNESS) / (1.0 + age as f32 / HALF_VOTE_STEPS);
+        for (sequel, vote) in steps(&self.experts, &self.widths).zip(votes) {
             let each = vote / sequel.len() as f32;
             sequel.iter().for_each(|&index| self.tally[index as usize] += each);
-            total += vote;
         }
 
         while self.widths.len() > MAX_STEPS || self.experts.len() > MAX_EXPERTS {
             let oldest = self.widths.pop_back().expect("every expert is in a step");
             self.experts.truncate(self.experts.len() - oldest);
         }
-        (&self.tally, total)
+        (&self.tally, votes.iter().sum())
     }
 }
 
