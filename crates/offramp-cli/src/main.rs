@@ -15,6 +15,7 @@ mod completions;
 mod doctor;
 mod estimate;
 mod examples;
+mod experts;
 mod files;
 mod hub;
 mod kv;
@@ -61,6 +62,8 @@ enum Command {
     Doctor(doctor::Options),
     /// Size a KV cache
     Kv(kv::Options),
+    /// Size a cache of experts
+    Experts(experts::Options),
     /// Lend this machine's memory over RDMA. The traffic is not encrypted
     Serve(serve::Options),
     /// Print a script that completes this command in a shell
@@ -81,6 +84,7 @@ fn main() -> ExitCode {
         Command::Topo(options) => topo::run(&options, cli.json),
         Command::Doctor(options) => doctor::run(&options, cli.json),
         Command::Kv(options) => kv::run(&options, cli.json),
+        Command::Experts(options) => experts::run(&options, cli.json),
         Command::Serve(options) => serve::run(&options, cli.json),
         Command::Completions(options) => completions::run(&options, Cli::command(), cli.json),
     };

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 use common::{document, tiny_model};
+use offramp_testing::gguf::Gguf;
 use serde_json::Value;
 
 const FIELDS: &str = include_str!("golden/json-fields.txt");
@@ -131,7 +132,9 @@ fn check_fields(outputs: &[(&str, Value)]) {
 fn each_json_output_has_the_listed_fields_and_types() {
     let model = tiny_model();
     let requests = ("requests.jsonl", r#"{"hash_ids": [1, 2]}"#);
-    for (name, text) in INPUTS.into_iter().chain([requests]) {
+    let routing = ("routing.jsonl", r#"{"experts": [[1, 2]]}"#);
+    Gguf::mixture().save(model.path().join("mixture.gguf"));
+    for (name, text) in INPUTS.into_iter().chain([requests, routing]) {
         fs::write(model.path().join(name), text).unwrap();
     }
     let plan = "plan . --topology topology.json --host-memory 1GiB --disk sata";
@@ -142,9 +145,11 @@ fn each_json_output_has_the_listed_fields_and_types() {
         ("completions", "completions bash"),
         ("doctor", "doctor --from topology.json"),
         ("estimate", "estimate --device 4090 --weight-bytes 500GB --layers 32"),
+        ("experts replay", "experts replay routing.jsonl --capacity 2"),
         ("kv replay", "kv replay requests.jsonl --capacity 1"),
         ("plan MODEL", &format!("{plan} --gpu 4090 --budget 50% --gpu-link 10MB/s")),
         ("plan MODEL", &format!("{plan} --gpu 4090 --batch 512")),
+        ("plan MODEL", "plan mixture.gguf --gpu 4090 --host-memory 1GiB --disk sata"),
         ("plan TRACE", "plan trace.json --machine machine.json"),
         ("run", "run . --budget 50% --prompt w1 --tokens 4 --ignore-eos --temperature 1"),
         ("run", "run --tokens 1"),

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use offramp::candle::{Config, write_synthetic};
 use offramp::catalog::{Basis, Catalog};
 use offramp::forecast::{Description, Forecast, Question, Setup, Shape};
+use offramp::plan::ExpertTrace;
 use offramp::topo::Topology;
 use offramp::{Budget, ErrorKind};
 use serde_json::{Value, json};
@@ -178,19 +179,77 @@ fn a_prompt_streams_the_weights_once_a_pass_and_uses_every_expert() {
 #[test]
 fn only_active_experts_move_and_a_batch_activates_more() {
     let (shape, setup) = (mixtral(), setup(24 * GIB, 128 * GIB));
-    let experts = (32 * 8 * 3 * 4096 * 14_336 * 2u64) as f64;
-    for (batch, share) in [(1, 0.25), (2, 0.4375)] {
-        let forecast = Question::new(&shape, &setup).batch(batch).answer().unwrap();
-        let absent = (shape.weight_bytes() - forecast.budget_bytes) as f64;
-        assert!(absent < experts && forecast.links.len() == 1);
-        assert_near(forecast.links[0].bytes as f64, share * absent, 0.02);
+    let all = (32 * 8 * 3 * 4096 * 14_336 * 2u64) as f64;
+    // What each batch would use if every expert were equally likely.
+    for (batch, even) in [(1, 0.25), (2, 0.4375), (1000, 1.0)] {
+        let forecast =
+            Question::new(&shape, &setup).context_tokens(1).batch(batch).answer().unwrap();
+        let experts = forecast.experts.as_ref().unwrap();
+        let (used, cached) = (experts.used_bytes as f64 / all, experts.cached as f64 / 256.0);
+        assert!(used <= even && used > 0.85 * even, "{experts:?}");
+        assert!(
+            experts.hit_rate >= if batch < 1000 { 1.3 * cached } else { cached },
+            "{experts:?}"
+        );
+        assert_eq!((experts.count, experts.disk_bytes, forecast.links.len()), (256, 0, 1));
+        assert_near(forecast.links[0].bytes as f64, experts.missed_bytes as f64, 1e-6);
+        assert_near(experts.missed_bytes as f64, used * all * (1.0 - experts.hit_rate), 1e-6);
+    }
+}
+
+#[test]
+fn dense_weights_get_memory_before_experts() {
+    let (shape, setup) = (mixtral(), setup(80 * GIB, 128 * GIB));
+    let at = |bytes| {
+        Question::new(&shape, &setup)
+            .budget(Budget::Bytes(bytes))
+            .answer()
+            .unwrap()
+            .experts
+            .unwrap()
+    };
+    // The dense weights take 2.7 GiB, and an expert 336 MiB.
+    let all = [2, 4, 16, 64].map(|gib| at(gib * GIB));
+    assert_eq!(all.each_ref().map(|experts| experts.cached), [0, 3, 40, 186]);
+    assert!(all[0].hit_rate == 0.0 && all.is_sorted_by(|a, b| a.hit_rate <= b.hit_rate));
+    assert!(all[2].hit_rate > 0.2 && all[3].hit_rate > 0.9, "{all:?}");
+    assert!(Question::new(&self::shape(json!({})), &setup).answer().unwrap().experts.is_none());
+}
+
+#[test]
+fn a_trace_of_the_model_gives_the_hit_rate() {
+    let trace = |layers, tokens, pick: &dyn Fn(usize) -> [usize; 2]| {
+        let line = |token| json!({"experts": vec![pick(token); layers]}).to_string() + "\n";
+        ExpertTrace::from_json_lines(&String::from_iter((0..tokens).map(line))).unwrap()
+    };
+    let (shape, setup) = (mixtral(), setup(32 * GIB, 64 * GIB));
+    let ask = |trace: &ExpertTrace, batch| {
+        Question::new(&shape, &setup).batch(batch).expert_trace(trace).answer()
+    };
+    let steady = ask(&trace(32, 64, &|_| [2, 5]), 4).unwrap();
+    let experts = steady.experts.unwrap();
+    assert!(steady.links.is_empty() && experts.from_trace && experts.hit_rate == 1.0);
+
+    // Each expert takes its turn, so that a cache can only keep its share, and RAM has the GPU's too.
+    let even = ask(&trace(32, 200, &|token| [token % 4, 4 + token % 4]), 1).unwrap();
+    let experts = even.experts.unwrap();
+    assert_near(experts.hit_rate, experts.cached as f64 / 256.0, 0.1);
+    assert_near(experts.disk_bytes as f64 / experts.used_bytes as f64, 1.0 - 60.0 / 84.0, 0.15);
+
+    for (trace, batch, cause) in [
+        (trace(31, 64, &|_| [0, 1]), 1, "in 31 layers, and the model in 32"),
+        (trace(32, 64, &|token| [0, token % 9]), 1, "9 experts in one layer"),
+        (trace(32, 64, &|_| [0, 1]), 5, "needs at least 80"),
+    ] {
+        let error = ask(&trace, batch).unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidRequest && error.to_string().contains(cause));
     }
 }
 
 #[test]
 fn every_byte_has_one_place_and_every_plan_is_safe() {
     let rng = &mut fastrand::Rng::with_seed(0);
-    for _ in 0..40 {
+    for _ in 0..80 {
         let kind = ["llama", "mixtral"][rng.usize(..2)];
         let text = config(json!({
             "model_type": kind, "vocab_size": rng.u32(1..9000), "hidden_size": 512,
@@ -209,6 +268,12 @@ fn every_byte_has_one_place_and_every_plan_is_safe() {
             assert!(sizes.is_sorted(), "{tier:?}");
         }
         assert!(forecast.low_tokens_per_second < forecast.tokens_per_second);
+        assert!(forecast.tokens_per_second < forecast.high_tokens_per_second);
+        // Experts stay in the GPU only if all dense weights do, and then only misses move.
+        if let Some(experts) = forecast.experts.filter(|experts| experts.cached > 0) {
+            let moved = |link: usize| forecast.links.get(link).map_or(0, |link| link.bytes);
+            assert_eq!([moved(0), moved(1)], [experts.missed_bytes, experts.disk_bytes]);
+        }
     }
 }
 

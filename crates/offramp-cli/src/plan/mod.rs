@@ -52,7 +52,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     }
     ensure!(
         options.decoding == model::Decoding::default(),
-        "{input} is a trace, and --context, --batch, --budget, --bits and --kv-bits are for models"
+        "{input} is a trace, and --context, --batch, --budget, --bits, --kv-bits and --expert-trace are for models"
     );
     options.check_outputs(Inputs::default().with([&options.input]))?;
     let machine = match &options.machine {

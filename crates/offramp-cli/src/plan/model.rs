@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use offramp::Budget;
-use offramp::forecast::{Forecast, Improvement, Priced, Question, Setup, Shape};
+use offramp::forecast::{ExpertUse, Forecast, Improvement, Priced, Question, Setup, Shape};
 use offramp::model::QUANTIZATIONS;
 use offramp::plan::timeline;
 use offramp::report::{Report, plain_name};
@@ -37,6 +37,9 @@ pub(super) struct Decoding {
     /// Bits of each cached key and value [default: what `offramp run` keeps, or 16 for a model that it cannot run]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     kv_bits: Option<u8>,
+    /// A mixture's choices, as for `offramp experts replay` [default: those of a typical router]
+    #[arg(long, value_name = "FILE")]
+    expert_trace: Option<PathBuf>,
 }
 
 /// The JSON document, and the table that shows it.
@@ -54,17 +57,22 @@ struct Summary<'a> {
 }
 
 pub(super) fn run(options: &Options, json: bool) -> Result<()> {
-    let Decoding { context, batch, budget, bits, kv_bits } = options.decoding;
+    let Decoding { context, batch, budget, bits, kv_bits, ref expert_trace } = options.decoding;
     let (shape, path) = open(&options.input, bits)?;
     options.check_outputs(
-        Inputs::default().with_model(&path).with(shape.description().weight_files()),
+        Inputs::default()
+            .with_model(&path)
+            .with(shape.description().weight_files())
+            .with(expert_trace),
     )?;
     let setup = options.hardware.setup(&path)?;
+    let trace = expert_trace.as_deref().map(crate::experts::read_trace).transpose()?;
     let mut question = Question::new(&shape, &setup);
     question = context.into_iter().fold(question, Question::context_tokens);
     question = batch.into_iter().fold(question, Question::batch);
     question = budget.into_iter().fold(question, Question::budget);
     question = kv_bits.into_iter().fold(question, Question::kv_bits);
+    question = trace.iter().fold(question, Question::expert_trace);
     let forecast = question.answer()?;
     let summary = Summary {
         architecture: shape.architecture(),
@@ -180,7 +188,7 @@ impl Summary<'_> {
             ByteSize(kv),
             forecast.kv_bits
         );
-        vec![
+        let mut rows = vec![
             ("model", format!("{model} in {}", ByteSize(self.weight_bytes))),
             ("fits", fits),
             ("runs", runs),
@@ -188,7 +196,17 @@ impl Summary<'_> {
             ("prompt", prompt),
             ("speed", speed),
             ("limited by", plain_name(&forecast.limited_by)),
-        ]
+        ];
+        rows.extend(forecast.experts.iter().map(
+            |ExpertUse { cached, count, hit_rate, .. }| {
+                let (tier, percent) = (plain_name(&forecast.tiers[0].name), 100.0 * hit_rate);
+                (
+                    "experts",
+                    format!("{cached} of {count} stay in {tier}, for a hit rate of {percent:.1}%"),
+                )
+            },
+        ));
+        rows
     }
 
     fn parts(&self) -> Vec<(&'static str, String)> {
@@ -214,6 +232,16 @@ impl Summary<'_> {
         }
         let each = if forecast.batch > 1 { "each pass" } else { "each token" };
         rows.push((each, format!("compute: {}", duration(forecast.compute_seconds))));
+        rows.extend(forecast.experts.iter().map(|experts| {
+            let [used, missed, disk] =
+                [experts.used_bytes, experts.missed_bytes, experts.disk_bytes].map(ByteSize);
+            match self.machine.gpu_link {
+                Some(_) => {
+                    (each, format!("experts: {used} used, {missed} loaded, {disk} of it from disk"))
+                }
+                None => (each, format!("experts: {used} used, {disk} of it read from disk")),
+            }
+        }));
         rows.extend(forecast.links.iter().map(|link| {
             let (bytes, time) = (ByteSize(link.bytes), duration(link.seconds));
             (each, format!("{}: {bytes} in {time}", plain_name(&link.name)))

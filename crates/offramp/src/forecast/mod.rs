@@ -20,6 +20,7 @@
 
 mod advice;
 mod description;
+mod experts;
 mod prompt;
 mod runner;
 mod setup;
@@ -29,7 +30,8 @@ mod workload;
 
 pub use advice::Improvement;
 pub use description::Description;
-use offramp_plan::{CyclicPlanner, Machine, Plan, Planner, Trace, simulate};
+pub use experts::ExpertUse;
+use offramp_plan::{CyclicPlanner, ExpertTrace, Machine, Plan, Planner, Trace, simulate};
 use serde::Serialize;
 pub use setup::{Priced, Setup};
 pub use shape::Shape;
@@ -51,6 +53,7 @@ pub struct Question<'a> {
     batch: u64,
     kv_bits: u8,
     budget: Option<Budget>,
+    expert_trace: Option<&'a ExpertTrace>,
 }
 
 /// The answer to a [`Question`].
@@ -79,6 +82,8 @@ pub struct Forecast {
     pub tiers: Vec<TierUse>,
     /// What moves for each token.
     pub links: Vec<LinkUse>,
+    /// For a mixture of experts, how often they are at hand.
+    pub experts: Option<ExpertUse>,
     /// One pass, which gives each sequence a token.
     pub seconds_per_token: f64,
     /// The part of that in which it computes.
@@ -138,7 +143,15 @@ impl<'a> Question<'a> {
         let longest = shape.model.longest_context().unwrap_or(u64::MAX);
         let (context_tokens, kv_bits) =
             (DEFAULT_CONTEXT_TOKENS.min(longest), runner::kv_bits(shape, setup));
-        Self { shape, setup: setup.clone(), context_tokens, batch: 1, kv_bits, budget: None }
+        Self {
+            shape,
+            setup: setup.clone(),
+            context_tokens,
+            batch: 1,
+            kv_bits,
+            budget: None,
+            expert_trace: None,
+        }
     }
 
     /// Sets the tokens that each sequence already has.
@@ -160,6 +173,11 @@ impl<'a> Question<'a> {
     /// Limits the weights in the compute tier, as a runtime's budget does.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget: Some(budget), ..self }
+    }
+
+    /// Takes a mixture's choices from a trace of that model, in place of a made-up routing.
+    pub fn expert_trace(self, trace: &'a ExpertTrace) -> Self {
+        Self { expert_trace: Some(trace), ..self }
     }
 
     /// Plans one pass and times it.
@@ -189,16 +207,21 @@ impl<'a> Question<'a> {
                 capacity_bytes,
                 kept_bytes: leaving.saturating_sub(arriving) + work.idle_bytes[tier] + beside,
                 peak_bytes: match capacity_bytes {
-                    Some(_) => peaks[tier] + beside,
+                    Some(_) => peaks[tier] + beside + work.shares[tier].copies,
                     None => peaks[tier].max(self.shape.weight_bytes()),
                 },
             }
         });
 
-        let seconds = timing.pass_seconds;
-        // A router chooses its experts too late for their loads to hide behind compute.
-        let exposed = if work.streams_experts { timing.compute_seconds } else { 0.0 };
-        let slowest = seconds.max(busiest.map_or(0.0, |link| link.seconds) + exposed);
+        let streaming = work.experts.as_ref().filter(|experts| experts.missed_bytes > 0);
+        // A router chooses late, so its loads hide only behind the compute on other experts.
+        let loading = streaming.map_or(0.0, |experts| experts.seconds_to_load(machine));
+        let seconds =
+            timing.pass_seconds.max(timing.compute_seconds - work.expert_seconds + loading);
+        let exposed = if streaming.is_some() { timing.compute_seconds } else { 0.0 };
+        let miss_error = streaming.map_or(1.0, ExpertUse::error);
+        let slowest = seconds.max(busiest.map_or(0.0, |link| link.seconds) * miss_error + exposed);
+        let fastest = (timing.pass_seconds / miss_error).max(timing.compute_seconds).min(seconds);
         let (tokens, error) = (self.batch as f64, self.setup.error(limit.is_some()));
         let arithmetic = timing.compute_seconds * tokens / MEMORY_BOUND_BATCH;
         let is_ceiling = self.setup.speed.products.is_none() && arithmetic > seconds;
@@ -219,10 +242,11 @@ impl<'a> Question<'a> {
             tokens_per_second: tokens / seconds,
             is_ceiling,
             low_tokens_per_second: tokens / slowest / (1.0 + error),
-            high_tokens_per_second: tokens / seconds / (1.0 - error),
+            high_tokens_per_second: tokens / fastest / (1.0 - error),
             limited_by: limit.map_or("compute".into(), |link| link.name.clone()),
             links,
             notes: self.notes(&work, is_ceiling),
+            experts: work.experts,
             trace: work.trace,
             machine: work.machine,
             plan,
@@ -241,9 +265,13 @@ impl<'a> Question<'a> {
                 "The KV cache is too large to stay whole, so it streams as weights do.".into(),
             );
         }
-        if work.streams_experts {
+        if work
+            .experts
+            .as_ref()
+            .is_some_and(|it| !it.from_trace && it.error() > 1.0 && it.missed_bytes > 0)
+        {
             notes.push(
-                "Every expert is taken to be equally likely. Favourites make it faster.".into(),
+                "The hit rate is that of a typical router. A trace of this model's would give its own.".into(),
             );
         }
         if is_ceiling {

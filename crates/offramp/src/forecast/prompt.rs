@@ -4,7 +4,8 @@ use offramp_candle::Decoder;
 use offramp_model::Role;
 
 use super::Question;
-use super::workload::{Workload, share_of_experts};
+use super::experts::share_of_experts;
+use super::workload::Workload;
 
 impl Question<'_> {
     /// Each pass streams the weights again, while it computes. Arithmetic of unknown speed counts as free.

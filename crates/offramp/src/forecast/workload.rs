@@ -1,7 +1,7 @@
 //! One decoding pass as a trace.
 //!
 //! A trace repeats, and a router's choices do not. So a pass has as many experts as it is expected
-//! to use, and each tier is the home of the same share of those as it has of all experts.
+//! to use, and each tier is the home of as many of those as its cache is expected to hit.
 
 use bytesize::ByteSize;
 use offramp_candle::Footprint;
@@ -9,6 +9,7 @@ use offramp_model::Role;
 use offramp_plan::{Access, Link, Machine, Tensor, Trace};
 
 use super::Question;
+use super::experts::{ExpertUse, Routing};
 use super::shape::MAX_BYTES;
 use crate::{Budget, Error, ErrorKind};
 
@@ -16,6 +17,8 @@ use crate::{Budget, Error, ErrorKind};
 const MAX_BLOCKS: u64 = 16_000;
 /// The blocks that a tier needs room for beside what it keeps.
 const POOL_BLOCKS: u64 = 4;
+/// The experts that a pass finds in one tier are at least so many blocks, which is more than a pool holds.
+const LEAST_EXPERT_BLOCKS: u64 = 8;
 /// The KV cache stays whole, as the decoder keeps it, while that leaves weights one part in so many.
 const LEAST_WEIGHTS_SHARE: u64 = 16;
 /// What a queued transfer costs beyond its bytes. Its latency overlaps its neighbours', but with no
@@ -34,7 +37,9 @@ pub(super) struct Workload {
     pub(super) read_bytes: u64,
     /// The others, by tier.
     pub(super) idle_bytes: Vec<u64>,
-    pub(super) streams_experts: bool,
+    pub(super) experts: Option<ExpertUse>,
+    /// The time in which a pass computes with experts.
+    pub(super) expert_seconds: f64,
     /// What each tier keeps.
     pub(super) shares: Vec<Kinds>,
 }
@@ -45,6 +50,8 @@ pub(super) struct Kinds {
     pub(super) dense: u64,
     pub(super) experts: u64,
     lookups: u64,
+    /// Experts that a nearer tier keeps too, which are not in the total.
+    pub(super) copies: u64,
 }
 
 impl Kinds {
@@ -52,19 +59,24 @@ impl Kinds {
         self.dense + self.experts + self.lookups
     }
 
-    /// What each tier would keep. The drive has the rest.
+    /// What each tier would keep that no nearer one does. The drive has the rest.
     fn share_out(mut self, rooms: &[u64], pool_bytes: u64) -> Vec<Self> {
-        let mut shares = Vec::new();
+        let mut shares = Vec::<Self>::new();
         for &room in rooms {
+            // Experts come through every tier, and one policy keeps the same favourites in each.
+            let nearer: u64 = shares.iter().map(|share| share.experts).sum();
+            let copies = if self.experts > 0 { nearer } else { 0 };
             let mut free =
-                if self.total() <= room { room } else { room.saturating_sub(pool_bytes) };
+                if self.total() + copies <= room { room } else { room.saturating_sub(pool_bytes) };
+            let copies = copies.min(free.saturating_sub(self.dense));
+            free -= copies;
             let mut take = |left: &mut u64| {
                 let taken = free.min(*left);
                 (free, *left) = (free - taken, *left - taken);
                 taken
             };
             let (dense, experts) = (take(&mut self.dense), take(&mut self.experts));
-            shares.push(Self { dense, experts, lookups: take(&mut self.lookups) });
+            shares.push(Self { dense, experts, lookups: take(&mut self.lookups), copies });
         }
         shares.push(self);
         shares
@@ -113,20 +125,31 @@ impl Workload {
             return Err(Error::new(ErrorKind::BudgetTooSmall, message));
         }
         let shares = all.share_out(&rooms, least);
+        rooms.iter_mut().zip(&shares).for_each(|(room, share)| *room -= share.copies);
 
         let mut work = Self {
             trace: Trace::default(),
-            machine: setup.tiers(&rooms, all.total() + least),
+            machine: Machine::default(),
             names: setup.tier_names(),
             budget_bytes: rooms[0],
             kv_bytes,
             kv_bytes_beside,
             read_bytes: 0,
             idle_bytes: Vec::from_iter(shares.iter().map(|share| share.experts + share.lookups)),
-            streams_experts: shares[0].experts < all.experts,
+            experts: None,
+            expert_seconds: 0.0,
             shares: shares.clone(),
         };
-        work.add_steps(question, all, &shares, block_bytes)?;
+        let routing = question.routing()?;
+        let quotas = match &routing {
+            Some(routing) => work.share_uses(question, routing, all.experts)?,
+            None => vec![0; shares.len()],
+        };
+        work.add_steps(question, all, routing.as_ref(), &quotas, block_bytes);
+        if shares[0].dense == all.dense {
+            work.trim_pools(&mut rooms);
+        }
+        work.machine = setup.tiers(&rooms, all.total() + least);
         for (tier, &bytes) in work.idle_bytes.iter().enumerate().filter(|(_, bytes)| **bytes > 0) {
             let name = format!("unread in this pass, in {}", work.names[tier]);
             work.trace.add_named_tensor(name, Tensor::persistent(bytes).homed_in(tier));
@@ -141,17 +164,62 @@ impl Workload {
         Ok(work)
     }
 
+    /// Leaves each tier room for only two of the experts' blocks that pass through it. The planner
+    /// would use more to keep some for the next pass, which chooses others.
+    fn trim_pools(&self, rooms: &mut [u64]) {
+        for (tier, room) in rooms.iter_mut().enumerate() {
+            let passing = self.trace.tensors().iter().filter(|tensor| tensor.home > Some(tier));
+            if let Some(largest) = passing.map(|tensor| tensor.bytes).max() {
+                *room = (self.shares[tier].total() + 2 * largest).min(*room);
+            }
+        }
+    }
+
+    /// How many bytes of the experts that a pass uses it finds in each tier.
+    fn share_uses(
+        &mut self,
+        question: &Question,
+        routing: &Routing,
+        all_bytes: u64,
+    ) -> Result<Vec<u64>, Error> {
+        let parts = question.shape.sized_parts();
+        let used_bytes: u64 = parts.map(|(part, bytes)| routing.used_bytes(part.role, bytes)).sum();
+        let share = |bytes: u64| bytes as f64 / all_bytes.max(1) as f64;
+        let (mut quotas, mut kept, mut left) = (Vec::new(), 0, used_bytes);
+        for tier in &self.shares {
+            kept += tier.experts;
+            let missed = used_bytes as f64 * (1.0 - routing.hit_rate(share(kept))?);
+            // No tier gives more than it keeps.
+            let missed = (missed as u64).max(left.saturating_sub(tier.experts));
+            let missed = missed.min(left).min(all_bytes - kept);
+            quotas.push(left - missed);
+            left = missed;
+        }
+        self.experts = Some(ExpertUse {
+            count: routing.count,
+            cached: (routing.count as f64 * share(self.shares[0].experts)) as u64,
+            hit_rate: quotas[0] as f64 / used_bytes.max(1) as f64,
+            used_bytes,
+            missed_bytes: used_bytes - quotas[0],
+            disk_bytes: quotas[quotas.len() - 1],
+            from_trace: question.expert_trace.is_some(),
+        });
+        Ok(quotas)
+    }
+
     fn add_steps(
         &mut self,
         question: &Question,
         all: Kinds,
-        shares: &[Kinds],
+        routing: Option<&Routing>,
+        quotas: &[u64],
         block_bytes: u64,
-    ) -> Result<(), Error> {
+    ) {
         let (Question { shape, setup, .. }, batch) = (question, question.batch as f64);
         // A home has room for every tensor of its own, and the planner fills the tiers in front of it.
-        let dense_home = if shares[0].dense == all.dense { 0 } else { shares.len() - 1 };
-        let mut expert_bytes = vec![0; shares.len()];
+        let dense_away = all.dense - self.shares[0].dense;
+        let dense_home = if dense_away == 0 { 0 } else { quotas.len() - 1 };
+        let mut unplaced = quotas.to_vec();
         let [products, attention_products] = setup.speed.products.unwrap_or([f64::INFINITY; 2]);
         for (part, stored) in shape.sized_parts() {
             let multiplying = part.parameters() as f64 * batch / products;
@@ -159,11 +227,8 @@ impl Workload {
                 Role::Lookup => continue,
                 Role::Dense | Role::Head => (stored, multiplying),
                 Role::Experts { count, active } => {
-                    let used = share_of_experts(count, active, batch);
-                    (
-                        (stored as f64 * used).round() as u64,
-                        multiplying * active as f64 / count as f64,
-                    )
+                    let used = routing.map_or(0, |it| it.used_bytes(part.role, stored));
+                    (used, multiplying * active as f64 / count as f64)
                 }
                 Role::Attention { queries_per_key, .. } => {
                     let values = question.kv_values(part.role);
@@ -180,45 +245,47 @@ impl Workload {
                     continue;
                 }
             }
-            let mut left = bytes;
-            while left > 0 {
-                let mut block = left.min(block_bytes);
-                let mut home = dense_home;
+            let pieces = match part.role {
+                Role::Experts { .. } => take_evenly(bytes, &mut unplaced),
+                _ => vec![(dense_home, bytes)],
+            };
+            let mut done = 0;
+            for (home, mut left) in pieces {
+                let mut largest = block_bytes;
                 if matches!(part.role, Role::Experts { .. }) {
-                    home = furthest_behind(&expert_bytes, shares, block);
-                    block = block.min(shares[home].experts - expert_bytes[home]);
-                    expert_bytes[home] += block;
-                    self.idle_bytes[home] -= block;
+                    self.idle_bytes[home] -= left;
+                    self.expert_seconds += seconds * left as f64 / bytes.max(1) as f64;
+                    largest = largest.min(quotas[home].div_ceil(LEAST_EXPERT_BLOCKS));
                 }
-                let name = format!("{}+{}", part.name, bytes - left);
-                let id =
-                    self.trace.add_named_tensor(name, Tensor::persistent(block).homed_in(home));
-                let share = block as f64 / bytes as f64;
-                self.trace.add_named_step(&part.name, seconds * share, [(id, Access::Read)]);
-                (left, self.read_bytes) = (left - block, self.read_bytes + block);
+                while left > 0 {
+                    let (name, block) = (format!("{}+{done}", part.name), left.min(largest));
+                    let id =
+                        self.trace.add_named_tensor(name, Tensor::persistent(block).homed_in(home));
+                    let share = block as f64 / bytes as f64;
+                    self.trace.add_named_step(&part.name, seconds * share, [(id, Access::Read)]);
+                    (left, done) = (left - block, done + block);
+                }
             }
+            self.read_bytes += bytes;
         }
 
-        let streamed = all.dense - shares[0].dense + expert_bytes[1..].iter().sum::<u64>();
+        let streamed = dense_away + quotas[1..].iter().sum::<u64>();
         let added = setup.streaming.map_or(0.0, |on| on.compute_seconds_per_byte) * streamed as f64;
         let steps = self.trace.steps_mut();
         let stretch = 1.0 + added / steps.iter().map(|step| step.seconds).sum::<f64>();
         steps.iter_mut().for_each(|step| step.seconds *= stretch);
-        Ok(())
     }
 }
 
-/// The share of a layer's experts that so many tokens are expected to use.
-pub(super) fn share_of_experts(count: u64, active: u64, tokens: f64) -> f64 {
-    1.0 - (1.0 - active as f64 / count as f64).powf(tokens)
-}
-
-/// The tier that has had the least of its share of the experts, once it has had half of `block` more.
-fn furthest_behind(had: &[u64], shares: &[Kinds], block: u64) -> usize {
-    let progress = |tier: usize| (had[tier] + block / 2) as f64 / shares[tier].experts as f64;
-    let open = (0..had.len()).filter(|&tier| had[tier] < shares[tier].experts);
-    open.min_by(|&a, &b| progress(a).total_cmp(&progress(b)))
-        .expect("the shares cover every expert")
+/// Takes `bytes` from the tiers in proportion to what each has `left`, and says how many from which.
+fn take_evenly(mut bytes: u64, left: &mut [u64]) -> Vec<(usize, u64)> {
+    let mut all: u64 = left.iter().sum();
+    let take = |(tier, left): (usize, &mut u64)| {
+        let taken = (u128::from(bytes) * u128::from(*left) / u128::from(all.max(1))) as u64;
+        (bytes, all, *left) = (bytes - taken, all - *left, *left - taken);
+        (tier, taken)
+    };
+    left.iter_mut().enumerate().map(take).collect()
 }
 
 impl Question<'_> {
