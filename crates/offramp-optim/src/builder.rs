@@ -7,6 +7,7 @@ use offramp_transfer::StoreKind;
 use crate::chunks::Chunks;
 #[cfg(feature = "cuda")]
 use crate::gpu::Gpu;
+use crate::history::History;
 use crate::kernel::Kernel;
 use crate::parameter::Entry;
 use crate::rule::POSITIVE;
@@ -80,8 +81,9 @@ impl Builder {
 
     /// An optimizer for these groups of parameters, each with its rule.
     ///
-    /// Later calls take arrays in this order. A last tier that is too small for the state is refused
-    /// here. A spill file is sparse, so a disk that is nearly full may show only in a step.
+    /// Later calls take arrays in this order, or indices into it. A last tier that is too small for
+    /// the state is refused here. A spill file is sparse, so a disk that is nearly full may show only
+    /// in a step.
     pub fn build<R, P>(self, groups: impl IntoIterator<Item = (R, P)>) -> Result<Optimizer, Error>
     where
         R: Into<Rule>,
@@ -127,6 +129,7 @@ impl Builder {
             chunks.runtime.acquire_aside([state.overwrite().in_host()])?;
         }
         Ok(Optimizer {
+            history: History::new(entries.len()),
             rules,
             entries,
             chunks,

@@ -10,6 +10,8 @@ use crate::parameter::Entry;
 
 /// Each variable that candle lends to a chunk takes a few frames of the stack.
 const MAX_PARAMETERS_IN_A_CHUNK: usize = 128;
+/// How many chunks are asked for ahead when no plan does so.
+pub(crate) const MAX_CHUNKS_AHEAD: usize = 3;
 
 /// The state of a run of parameters, or of a part of one.
 #[derive(Debug, Default)]
@@ -33,8 +35,10 @@ pub(crate) struct Span {
 pub(crate) struct Chunks {
     pub(crate) runtime: Runtime,
     pub(crate) list: Vec<Chunk>,
+    /// For each parameter, its first chunk and its position among that chunk's spans.
+    starts: Vec<(usize, usize)>,
     /// The most that one chunk's state, or its sums, can take.
-    pub(crate) bytes: usize,
+    bytes: usize,
     /// The room that it has beside another tenant's plan, if its leases are not to be steps.
     pub(crate) aside: Option<SetAside>,
 }
@@ -51,7 +55,8 @@ impl Chunks {
         let cost = |entry: &Entry| entry.state_bytes().max(size_of::<f32>());
         let blocks = entries.iter().map(|entry| cost(entry) * entry.len.min(BLOCK));
         let bytes = blocks.fold(bytes.max(1), usize::max);
-        let mut chunks = Self { runtime, list: Vec::new(), bytes, aside: None };
+        let starts = vec![(0, 0); entries.len()];
+        let mut chunks = Self { runtime, list: Vec::new(), starts, bytes, aside: None };
         let (mut spans, mut room) = (Vec::<Span>::new(), bytes);
         for (parameter, entry) in entries.iter().enumerate() {
             let mut start = 0;
@@ -62,6 +67,9 @@ impl Chunks {
                     chunks.push(std::mem::take(&mut spans), entries)?;
                     room = bytes;
                     continue;
+                }
+                if start == 0 {
+                    chunks.starts[parameter] = (chunks.list.len(), spans.len());
                 }
                 spans.push(Span { parameter, range: start..start + len });
                 (start, room) = (start + len, room - len * cost(entry));
@@ -82,6 +90,24 @@ impl Chunks {
         Ok(())
     }
 
+    /// A parameter's spans in order, each with the index of its chunk.
+    pub(crate) fn spans_of(&self, parameter: usize) -> impl Iterator<Item = (usize, &Span)> {
+        let (first, position) = self.starts[parameter];
+        (first..self.list.len()).map_while(move |index| {
+            let span = &self.list[index].spans[if index == first { position } else { 0 }];
+            (span.parameter == parameter).then_some((index, span))
+        })
+    }
+
+    /// How many chunks there is room to prefetch. A plan prefetches by itself, and leaves too little.
+    pub(crate) fn spare_count(&self) -> usize {
+        self.runtime.spare_bytes() as usize / 4 / self.bytes
+    }
+
+    pub(crate) fn prefetch(&self, tensors: impl Iterator<Item = TensorId>) -> Result<(), Error> {
+        Ok(self.runtime.prefetch(Vec::from_iter(tensors.map(|id| id.read().in_host())))?)
+    }
+
     /// Leases tensors in host memory, also where the runtime computes on a GPU.
     pub(crate) fn acquire(&self, uses: &[Use]) -> Result<Lease<'_>, Error> {
         let uses = Vec::from_iter(uses.iter().map(|used| used.in_host()));
@@ -93,6 +119,9 @@ impl Chunks {
 
     /// Gives every chunk room for accumulated gradients.
     pub(crate) fn add_sums(&mut self) -> Result<(), Error> {
+        if self.list.last().is_some_and(|last| last.sums.is_some()) {
+            return Ok(());
+        }
         for (index, chunk) in self.list.iter_mut().enumerate() {
             if chunk.sums.is_none() {
                 let bytes = (chunk.len() * size_of::<f32>()) as u64;

@@ -8,12 +8,14 @@ mod chunks;
 mod error;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod history;
 mod kernel;
 mod optimizer;
 mod parameter;
 mod pipeline;
 mod rule;
 mod step;
+mod subset;
 mod values;
 mod workers;
 

@@ -3,6 +3,7 @@ use std::iter::zip;
 use offramp_sched::{CPUOffloadStats, Runtime};
 
 use crate::chunks::Chunks;
+use crate::history::History;
 use crate::kernel::Kernel;
 use crate::parameter::Entry;
 use crate::workers::Workers;
@@ -11,11 +12,13 @@ use crate::{Builder, Error, Rule, ValuesMut};
 /// Updates parameters, with its state in a [`Runtime`]. Dropping it frees that state.
 ///
 /// Calls take one array for each parameter, in the order that it was [built](Builder::build) with.
+/// [`step_subset`](Self::step_subset) and its like take only some, by their indices in that order.
 #[derive(Debug)]
 pub struct Optimizer {
     pub(crate) rules: Vec<Rule>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) chunks: Chunks,
+    pub(crate) history: History,
     pub(crate) workers: Workers,
     pub(crate) kernel: Kernel,
     pub(crate) clip_norm: Option<f64>,
@@ -54,6 +57,11 @@ impl Optimizer {
         self.entries.iter().map(|entry| entry.progress.steps).max().unwrap_or(0)
     }
 
+    /// The steps that the parameter with this index has taken, on which AdamW's correction depends.
+    pub fn steps_of(&self, parameter: usize) -> Result<u64, Error> {
+        Ok(self.entry(parameter)?.progress.steps)
+    }
+
     /// The bytes of moments and master copies, wherever they are.
     pub fn state_bytes(&self) -> u64 {
         self.entries.iter().map(|entry| (entry.len * entry.state_bytes()) as u64).sum()
@@ -78,6 +86,13 @@ impl Optimizer {
         let count = self.rules.len();
         self.rules.get(group).copied().ok_or_else(|| {
             Error::invalid(format_args!("there is no group {group}: the optimizer has {count}"))
+        })
+    }
+
+    pub(crate) fn entry(&self, index: usize) -> Result<&Entry, Error> {
+        let count = self.entries.len();
+        self.entries.get(index).ok_or_else(|| {
+            Error::invalid(format_args!("there is no parameter {index}: the optimizer has {count}"))
         })
     }
 

@@ -1,4 +1,4 @@
-use crate::{DType, Error, Rule};
+use crate::{DType, Error, Rule, Values};
 
 /// Starts the names of a checkpoint's own tensors.
 pub(crate) const RESERVED_PREFIX: &str = "offramp.";
@@ -60,8 +60,17 @@ impl Entry {
         self.arrays.len() * size_of::<f32>()
     }
 
+    /// Whether a step with this gradient has anything to apply.
+    pub(crate) fn is_due(&self, gradient: &Values) -> bool {
+        gradient.is_given() || self.progress.has_sum
+    }
+
+    pub(crate) fn check_gradient(&self, gradient: &Values) -> Result<(), Error> {
+        if gradient.is_given() { self.check_len("gradient", gradient.len) } else { Ok(()) }
+    }
+
     /// Refuses values of another length than this parameter's.
-    pub(crate) fn check_len(&self, role: &str, len: usize) -> Result<(), Error> {
+    fn check_len(&self, role: &str, len: usize) -> Result<(), Error> {
         let Parameter { name, shape, .. } = &self.parameter;
         if len == self.len {
             return Ok(());

@@ -9,28 +9,28 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use offramp_plan::Access;
 use offramp_sched::{Bytes, Lease, TensorId, Use};
 
-use crate::chunks::{Chunk, Chunks, Span};
+use crate::chunks::{Chunk, MAX_CHUNKS_AHEAD, Span};
+use crate::history::Outlook;
 use crate::kernel::{BLOCK, Slice};
 use crate::values::{Source, Target};
 use crate::{Error, Optimizer, Values, ValuesMut};
 
 /// The values in one task. Its share of the state is one array of this length after another.
 const PIECE: usize = 32 * BLOCK;
-/// How many chunks are asked for ahead when no plan does so.
-const MAX_CHUNKS_AHEAD: usize = 3;
 /// A lease that takes longer has waited for a transfer.
 const MIN_STALL: Duration = Duration::from_micros(50);
 
-/// What one sweep touches. The slices have one element for each parameter, or none.
+/// What one sweep touches. The arrays have one element for each of its parameters, or none.
 #[derive(Default)]
 pub(crate) struct Sweep<'a, 'b> {
-    /// The parameters to visit.
-    pub(crate) active: &'a [bool],
+    /// The parameters to visit, sorted.
+    pub(crate) parameters: &'a [usize],
     pub(crate) state: Option<Access>,
     /// What is done to accumulated gradients. Only those that exist are read.
     pub(crate) sums: Option<Access>,
     pub(crate) inputs: &'a [Values<'a>],
     pub(crate) outputs: &'a mut [ValuesMut<'b>],
+    pub(crate) outlook: Outlook,
 }
 
 /// A run of one parameter's values, in host memory. What the sweep does not touch is empty.
@@ -49,8 +49,10 @@ pub(crate) struct Leased<'a>(Bytes<'a>);
 /// A chunk, and those of its tensors that the sweep leases.
 pub(crate) struct Visit<'a> {
     chunk: &'a Chunk,
-    /// Those of the active parameters.
-    pub(crate) spans: Vec<&'a Span>,
+    /// Whether a later call is expected to need the chunk soon.
+    is_kept: bool,
+    /// Those of the sweep's parameters, each with its position in the sweep's arrays.
+    pub(crate) spans: Vec<(usize, &'a Span)>,
     has_state: bool,
     /// The state, then the sums.
     uses: Vec<Use>,
@@ -70,20 +72,19 @@ type WithOutputs<'a> = dyn FnMut(Vec<&mut [u8]>) -> Result<(), Error> + 'a;
 impl Optimizer {
     /// Calls `work` on each chunk's pieces, in order.
     pub(crate) fn sweep(&self, mut sweep: Sweep, work: &mut Work) -> Result<(), Error> {
-        let visits = self.chunks.list.iter().filter_map(|chunk| self.visit(chunk, &sweep));
-        let (visits, mut asked) = (Vec::from_iter(visits), 0);
+        let (visits, mut asked) = (self.visits(&sweep), 0);
         #[cfg(feature = "cuda")]
         if let Some(mut staging) = crate::gpu::Staging::open(self, &sweep, &visits)? {
             for (position, visit) in visits.iter().enumerate() {
                 let staged = staging.arrive(position)?;
-                let lease = self.lease(&visits, position, &mut asked)?;
+                let lease = self.lease(&sweep, &visits, position, &mut asked)?;
                 self.work_on(visit, lease, staged, &mut sweep, work)?;
                 staging.depart(position)?;
             }
             return staging.finish();
         }
         visits.iter().enumerate().try_for_each(|(position, visit)| {
-            let lease = self.lease(&visits, position, &mut asked)?;
+            let lease = self.lease(&sweep, &visits, position, &mut asked)?;
             self.work_on(visit, lease, Vec::new(), &mut sweep, work)
         })
     }
@@ -112,20 +113,20 @@ impl Optimizer {
     /// Leases one visit's tensors, and asks for the next ones beyond the `asked` first.
     fn lease(
         &self,
+        sweep: &Sweep,
         visits: &[Visit],
         position: usize,
         asked: &mut usize,
     ) -> Result<Option<Lease<'_>>, Error> {
-        let Chunks { runtime, bytes, .. } = &self.chunks;
         let (uses, start) = (&visits[position].uses, Instant::now());
         let lease = (!uses.is_empty()).then(|| self.chunks.acquire(uses)).transpose()?;
         self.workers.spare_a_core(start.elapsed() > MIN_STALL);
-        // A plan prefetches by itself, and then leaves too little room for this to do so.
-        let ahead = MAX_CHUNKS_AHEAD.min(runtime.spare_bytes() as usize / 4 / bytes);
+        let ahead = MAX_CHUNKS_AHEAD.min(self.chunks.spare_count());
         let wanted = visits.iter().take(position + 1 + ahead).skip((position + 1).max(*asked));
         *asked = (position + 1 + ahead).max(*asked);
-        let tensors = wanted.flat_map(|visit| visit.reads.clone());
-        runtime.prefetch(Vec::from_iter(tensors.map(|id| id.read().in_host())))?;
+        let guessed = sweep.outlook.next.iter().filter(|_| position + 1 == visits.len());
+        let guessed = guessed.flat_map(|&index| self.held_by(&self.chunks.list[index], sweep));
+        self.chunks.prefetch(wanted.flat_map(|visit| visit.reads.clone()).chain(guessed))?;
         Ok(lease)
     }
 
@@ -134,63 +135,100 @@ impl Optimizer {
         visit: &Visit,
         mut lease: Option<Lease>,
         mut staged: Vec<Staged>,
-        Sweep { active, inputs, outputs, .. }: &mut Sweep,
+        sweep: &mut Sweep,
         work: &mut Work,
     ) -> Result<(), Error> {
         staged.resize_with(visit.spans.len(), Staged::default);
-        lend(&visit.spans, outputs, 0, Vec::new(), &mut |outputs| {
+        let inputs = sweep.inputs;
+        lend(&visit.spans, sweep.outputs, 0, Vec::new(), &mut |outputs| {
             let arrays = zip(&visit.spans, zip(&mut staged, outputs));
-            let arrays = arrays.map(|(span, (staged, output))| {
-                let input = staged.input.or_else(|| host_input(inputs, span));
+            let arrays = arrays.map(|(&(position, span), (staged, output))| {
+                let input = staged.input.or_else(|| host_input(inputs.get(position)?, span));
                 (input, staged.output.as_deref_mut().unwrap_or(output))
             });
             let mut leased = lease.iter_mut().flat_map(Lease::iter_mut).map(Leased);
             let state = visit.has_state.then(|| leased.next()).flatten().unwrap_or_default();
-            work(self.pieces(visit.chunk, active, state, leased.next().unwrap_or_default(), arrays))
-        })
+            work(self.pieces(visit, state, leased.next().unwrap_or_default(), arrays))
+        })?;
+        drop(lease);
+        if visit.is_kept {
+            // It is at hand, so this only keeps it from being the next to be evicted.
+            self.chunks.prefetch(self.held_by(visit.chunk, sweep))?;
+        }
+        Ok(())
     }
 
-    fn visit<'a>(&self, chunk: &'a Chunk, sweep: &Sweep) -> Option<Visit<'a>> {
-        let spans = Vec::from_iter(chunk.spans.iter().filter(|span| sweep.active[span.parameter]));
-        let has_sums = chunk.spans.iter().any(|span| self.entries[span.parameter].progress.has_sum);
+    /// The tensors of a chunk that later sweeps of this kind may read.
+    fn held_by(&self, chunk: &Chunk, sweep: &Sweep) -> impl Iterator<Item = TensorId> + use<> {
+        let stays = |span: &Span| match sweep.parameters.binary_search(&span.parameter) {
+            Ok(_) => sweep.sums == Some(Access::Update),
+            Err(_) => self.has_sum(span),
+        };
+        let sums = chunk.sums.filter(|_| chunk.spans.iter().any(stays));
+        sweep.state.and(chunk.state).into_iter().chain(sums)
+    }
+
+    fn has_sum(&self, span: &Span) -> bool {
+        self.entries[span.parameter].progress.has_sum
+    }
+
+    /// The chunks that hold the sweep's parameters, in order.
+    fn visits(&self, sweep: &Sweep) -> Vec<Visit<'_>> {
+        let spans = sweep.parameters.iter().enumerate().flat_map(|(position, &parameter)| {
+            self.chunks.spans_of(parameter).map(move |(chunk, span)| (chunk, (position, span)))
+        });
+        let spans = Vec::from_iter(spans);
+        let runs = spans.chunk_by(|one, other| one.0 == other.0);
+        runs.map(|run| self.visit(run[0].0, run.iter().map(|&(_, span)| span).collect(), sweep))
+            .collect()
+    }
+
+    fn visit<'a>(
+        &'a self,
+        index: usize,
+        spans: Vec<(usize, &'a Span)>,
+        sweep: &Sweep,
+    ) -> Visit<'a> {
+        let chunk = &self.chunks.list[index];
+        let all_sums = chunk.spans.iter().filter(|span| self.has_sum(span)).count();
+        let own_sums = spans.iter().filter(|(_, span)| self.has_sum(span)).count();
         let sums = match sweep.sums {
-            Some(Access::Read) if !has_sums => None,
-            Some(Access::Update) if !has_sums => Some(Access::Overwrite),
+            Some(Access::Read) if own_sums == 0 => None,
+            Some(Access::Update) if all_sums == 0 => Some(Access::Overwrite),
             access => access,
         };
         let (state, sums) = (chunk.state.zip(sweep.state), chunk.sums.zip(sums));
-        // A step is the last to need the sums, which then need not be written back.
-        let is_step = sweep.state == Some(Access::Update);
+        // Once steps have used up all of a chunk's sums, they need not be written back.
+        let ends_sums = sweep.state == Some(Access::Update) && own_sums == all_sums;
         let tensors = || state.into_iter().chain(sums);
         let uses = tensors().map(|(tensor, access)| match access {
-            Access::Read if is_step => tensor.read().then_discard(),
+            Access::Read if ends_sums => tensor.read().then_discard(),
             Access::Read => tensor.read(),
             Access::Update => tensor.update(),
             Access::Overwrite => tensor.overwrite().over_own_bytes(),
         });
         let reads = tensors().filter(|(_, access)| access.reads()).map(|(tensor, _)| tensor);
         let (has_state, uses, reads) = (state.is_some(), uses.collect(), reads.collect());
-        (!spans.is_empty()).then_some(Visit { chunk, spans, has_state, uses, reads })
+        let is_kept = sweep.outlook.kept.binary_search(&index).is_ok();
+        Visit { chunk, is_kept, spans, has_state, uses, reads }
     }
 
-    /// Cuts a chunk's leased tensors, and the arrays of each active span, into pieces.
+    /// Cuts a visit's leased tensors, and the arrays of each of its spans, into pieces.
     fn pieces<'a>(
         &self,
-        chunk: &Chunk,
-        active: &[bool],
+        visit: &Visit,
         mut state: Leased<'a>,
         mut sums: Leased<'a>,
-        mut arrays: impl Iterator<Item = (Option<Slice<'a>>, &'a mut [u8])>,
+        arrays: impl Iterator<Item = (Option<Slice<'a>>, &'a mut [u8])>,
     ) -> Vec<Piece<'a>> {
         let mut pieces = Vec::new();
-        for &Span { parameter, ref range } in &chunk.spans {
+        let mut arrays = zip(&visit.spans, arrays).peekable();
+        for &Span { parameter, ref range } in &visit.chunk.spans {
             let entry = &self.entries[parameter];
             let mut state = state.take(range.len() * entry.arrays.len());
             let mut sums = sums.take(range.len());
-            let Some((input, mut output)) = active[parameter].then(|| arrays.next()).flatten()
-            else {
-                continue;
-            };
+            let own = arrays.next_if(|((_, span), _)| span.parameter == parameter);
+            let Some((_, (input, mut output))) = own else { continue };
             for start in range.clone().step_by(PIECE) {
                 let (offset, len) = (start - range.start, PIECE.min(range.end - start));
                 let output_bytes = len * entry.parameter.dtype.bytes();
@@ -208,8 +246,8 @@ impl Optimizer {
     }
 }
 
-fn host_input<'a>(inputs: &[Values<'a>], span: &Span) -> Option<Slice<'a>> {
-    match *inputs.get(span.parameter)? {
+fn host_input<'a>(input: &Values<'a>, span: &Span) -> Option<Slice<'a>> {
+    match *input {
         Values { dtype, source: Source::Host(bytes), .. } => {
             Some(Slice { dtype, bytes }.part(span.range.clone()))
         }
@@ -217,17 +255,16 @@ fn host_input<'a>(inputs: &[Values<'a>], span: &Span) -> Option<Slice<'a>> {
     }
 }
 
-/// Calls `work` with `lent` and each span's output. `outputs` starts at parameter `first`.
+/// Calls `work` with `lent` and each span's output. `outputs` starts at the position `first`.
 fn lend<'a>(
-    spans: &[&Span],
+    spans: &[(usize, &Span)],
     outputs: &'a mut [ValuesMut],
     first: usize,
     mut lent: Vec<&'a mut [u8]>,
     work: &mut WithOutputs,
 ) -> Result<(), Error> {
-    let Some((span, spans)) = spans.split_first() else { return work(lent) };
-    let next = span.parameter + 1;
-    let Some([output, outputs @ ..]) = outputs.get_mut(span.parameter - first..) else {
+    let Some((&(position, span), spans)) = spans.split_first() else { return work(lent) };
+    let Some([output, outputs @ ..]) = outputs.get_mut(position - first..) else {
         lent.resize_with(lent.len() + 1 + spans.len(), Default::default);
         return work(lent);
     };
@@ -235,7 +272,7 @@ fn lend<'a>(
     let mut go_on = |bytes: &mut [u8]| {
         let mut lent: Vec<&mut [u8]> = mem::take(&mut lent);
         lent.push(bytes);
-        lend(spans, outputs, next, lent, work)
+        lend(spans, outputs, position + 1, lent, work)
     };
     match &mut output.target {
         Target::Host(bytes) => go_on(&mut bytes[range]),

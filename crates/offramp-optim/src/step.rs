@@ -5,6 +5,7 @@ use std::iter::zip;
 use bytemuck::cast_slice;
 use offramp_plan::Access;
 
+use crate::history::Outlook;
 use crate::kernel::{BLOCK, Formula, Slice};
 use crate::pipeline::{Leased, Piece, Sweep};
 use crate::rule::POSITIVE;
@@ -26,10 +27,17 @@ pub struct StepOptions {
 #[non_exhaustive]
 pub struct Step {
     /// Whether the norm was NaN or [too large](crate::Builder::skip_non_finite), so that no parameter
-    /// or state changed. Accumulated gradients are dropped either way.
+    /// or state changed. Its parameters' accumulated gradients are dropped either way.
     pub skipped: bool,
     /// The norm of all gradients together, after scaling and before clipping, if it was needed or given.
     pub gradient_norm: Option<f64>,
+}
+
+/// Whether a call stands for all the parameters, or others may get calls of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    Whole,
+    Subset,
 }
 
 impl StepOptions {
@@ -40,7 +48,7 @@ impl StepOptions {
 
     /// Supplies the norm of the accumulated and the given gradients together, **after**
     /// [scaling](Self::scale). That saves the pass that would take it. If it is not finite, the
-    /// step is skipped.
+    /// step is skipped. For a [subset](Optimizer::step_subset) it is still the norm over all parameters.
     pub fn norm(self, norm: f64) -> Self {
         Self { norm: Some(norm), ..self }
     }
@@ -65,9 +73,11 @@ impl Optimizer {
         gradients: impl IntoIterator<Item = impl Into<Values<'g>>>,
         options: StepOptions,
     ) -> Result<Step, Error> {
-        let mut parameters = Vec::from_iter(parameters.into_iter().map(Into::into));
+        let parameters = Vec::from_iter(parameters.into_iter().map(Into::into));
         let gradients = Vec::from_iter(gradients.into_iter().map(Into::into));
-        self.take_step(&mut parameters, &gradients, options)
+        self.check_count("arrays", parameters.len())?;
+        self.check_count("gradients", gradients.len())?;
+        self.take_step(zip(parameters, gradients).enumerate().collect(), options, Scope::Whole)
     }
 
     /// Adds gradients to float32 sums that the next step uses up. The sums live with the state.
@@ -75,15 +85,24 @@ impl Optimizer {
         &mut self,
         gradients: impl IntoIterator<Item = impl Into<Values<'g>>>,
     ) -> Result<(), Error> {
-        self.add_to_sums(&Vec::from_iter(gradients.into_iter().map(Into::into)))
+        let gradients = Vec::from_iter(gradients.into_iter().map(Into::into).enumerate());
+        self.check_count("gradients", gradients.len())?;
+        self.add_to_sums(gradients, Scope::Whole)
     }
 
-    fn add_to_sums(&mut self, inputs: &[Values]) -> Result<(), Error> {
+    /// `given` is sorted by parameter.
+    pub(crate) fn add_to_sums(
+        &mut self,
+        mut given: Vec<(usize, Values)>,
+        scope: Scope,
+    ) -> Result<(), Error> {
         self.require_whole()?;
-        self.check_gradients(inputs)?;
+        given.iter().try_for_each(|(index, input)| self.entries[*index].check_gradient(input))?;
         self.chunks.add_sums()?;
-        let active = &Vec::from_iter(inputs.iter().map(Values::is_given));
-        let sweep = Sweep { active, sums: Some(Access::Update), inputs, ..Sweep::default() };
+        given.retain(|(_, input)| input.is_given());
+        let (parameters, inputs): &(Vec<_>, Vec<_>) = &given.into_iter().unzip();
+        let (sums, outlook) = (Some(Access::Update), self.outlook(parameters, scope));
+        let sweep = Sweep { parameters, sums, inputs, outlook, ..Sweep::default() };
         self.change(sweep, |Self { entries, workers, kernel, .. }, pieces| {
             workers.run(pieces, |mut piece| match piece.input {
                 Some(gradient) if entries[piece.parameter].progress.has_sum => {
@@ -94,34 +113,45 @@ impl Optimizer {
             });
             Ok(())
         })?;
-        zip(&mut self.entries, active).for_each(|(entry, added)| entry.progress.has_sum |= added);
+        parameters.iter().for_each(|&index| self.entries[index].progress.has_sum = true);
         Ok(())
     }
 
-    fn take_step(
+    /// `given` is sorted by parameter.
+    pub(crate) fn take_step(
         &mut self,
-        outputs: &mut [ValuesMut],
-        inputs: &[Values],
+        mut given: Vec<(usize, (ValuesMut, Values))>,
         options: StepOptions,
+        scope: Scope,
     ) -> Result<Step, Error> {
         self.require_whole()?;
-        self.check_parameters(outputs)?;
-        self.check_gradients(inputs)?;
+        for (index, (output, input)) in &given {
+            self.entries[*index].check_values(output.dtype, output.len)?;
+            self.entries[*index].check_gradient(input)?;
+        }
         let scale = options.scale.unwrap_or(1.0);
         POSITIVE.check("scale", scale)?;
         if let Some(norm) = options.norm.filter(|&norm| norm < 0.0) {
             return Err(Error::invalid(format_args!("a norm cannot be negative, as {norm} is")));
         }
-        let has_sums = self.entries.iter().map(|entry| entry.progress.has_sum);
-        let active = zip(inputs, has_sums.clone()).map(|(input, sum)| input.is_given() || sum);
-        let active = &Vec::from_iter(active);
+        if scope == Scope::Subset && self.needs_norm && options.norm.is_none() {
+            let option = if self.clip_norm.is_some() { "clip_norm" } else { "skip_non_finite" };
+            return Err(Error::invalid(format_args!(
+                "`{option}` needs the norm of all gradients, which a subset does not show: give \
+                 it with `StepOptions::norm`, or accumulate each subset and then take a whole step"
+            )));
+        }
+        given.retain(|(index, (_, input))| self.entries[*index].is_due(input));
+        let (parameters, (outputs, inputs)): &mut (Vec<_>, (Vec<_>, Vec<_>)) =
+            &mut given.into_iter().unzip();
 
-        // Accumulating in between would upset a plan for the step alone.
-        let is_a_pass = self.chunks.aside.is_none() && has_sums.clone().all(|has_sum| !has_sum);
+        // Accumulating in between would upset a plan for the step alone, and so would other subsets.
+        let has_sums = parameters.iter().any(|&index| self.entries[index].progress.has_sum);
+        let is_a_pass = scope == Scope::Whole && self.chunks.aside.is_none() && !has_sums;
         let runtime = self.chunks.runtime.clone();
         let _pass = is_a_pass.then(|| runtime.pass());
         let gradient_norm = match options.norm {
-            None if self.needs_norm => Some(self.norm(active, inputs)? * scale),
+            None if self.needs_norm => Some(self.norm(parameters, inputs)? * scale),
             given => given,
         };
         let limits = self.clip_norm.zip(gradient_norm);
@@ -130,17 +160,26 @@ impl Optimizer {
         let skipped = gradient_norm.is_some_and(|norm| !((norm * clip).powi(2) as f32).is_finite());
         if !skipped {
             let (state, sums) = (Some(Access::Update), Some(Access::Read));
-            self.change(Sweep { active, state, sums, inputs, outputs }, |optimizer, pieces| {
+            let outlook = self.outlook(parameters, scope);
+            let sweep = Sweep { parameters, state, sums, inputs, outputs, outlook };
+            self.change(sweep, |optimizer, pieces| {
                 optimizer.workers.run(pieces, |piece| optimizer.update(piece, scale * clip));
                 Ok(())
             })?;
         }
-        for (entry, &is_active) in zip(&mut self.entries, active) {
-            entry.progress.steps =
-                entry.progress.steps.saturating_add((is_active && !skipped).into());
-            entry.progress.has_sum = false;
+        for &mut index in parameters {
+            let progress = &mut self.entries[index].progress;
+            progress.steps = progress.steps.saturating_add((!skipped).into());
+            progress.has_sum = false;
         }
         Ok(Step { skipped, gradient_norm })
+    }
+
+    fn outlook(&mut self, parameters: &[usize], scope: Scope) -> Outlook {
+        match scope {
+            Scope::Whole => Outlook::default(),
+            Scope::Subset => self.history.note(parameters, &self.chunks),
+        }
     }
 
     fn update(&self, mut piece: Piece, scale: f64) {
@@ -154,9 +193,9 @@ impl Optimizer {
     }
 
     /// Sums the squares block by block, and the blocks in order, so that only the values matter.
-    fn norm(&self, active: &[bool], inputs: &[Values]) -> Result<f64, Error> {
+    pub(crate) fn norm(&self, parameters: &[usize], inputs: &[Values]) -> Result<f64, Error> {
         let mut total = 0.0;
-        let sweep = Sweep { active, sums: Some(Access::Read), inputs, ..Sweep::default() };
+        let sweep = Sweep { parameters, sums: Some(Access::Read), inputs, ..Sweep::default() };
         self.sweep(sweep, &mut |pieces| {
             let blocks = |piece: &Piece| vec![0.0; piece.range.len().div_ceil(BLOCK)];
             let mut squares = Vec::from_iter(pieces.iter().map(blocks));
@@ -189,12 +228,5 @@ impl Optimizer {
             }
             None => apply(Slice { dtype: DType::F32, bytes: cast_slice(sum.get()) }),
         }
-    }
-
-    fn check_gradients(&self, gradients: &[Values]) -> Result<(), Error> {
-        self.check_count("gradients", gradients.len())?;
-        zip(&self.entries, gradients)
-            .filter(|(_, gradient)| gradient.is_given())
-            .try_for_each(|(entry, gradient)| entry.check_len("gradient", gradient.len))
     }
 }

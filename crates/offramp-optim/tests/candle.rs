@@ -4,7 +4,7 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::{Init, Optimizer as _, ParamsAdamW, VarMap};
 use offramp_optim::candle::{Config, Offloaded, named_vars};
-use offramp_optim::{AdamW, Optimizer, Sgd};
+use offramp_optim::{AdamW, Optimizer, Sgd, StepOptions};
 use offramp_sched::Runtime;
 use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
@@ -85,6 +85,38 @@ fn a_checkpoint_resumes_by_name_and_loads_as_a_model() -> candle_core::Result<()
     step(&mut first, &first_map);
     step(&mut second, &second_map);
     assert_eq!(all(&first_map), all(&second_map));
+    Ok(())
+}
+
+#[test]
+fn subsets_of_variables_step_as_all_of_them_do() -> candle_core::Result<()> {
+    let train = |in_subsets: bool| {
+        let ramp = Tensor::arange(0f32, 3001.0, CPU)?.sin()?;
+        let vars = [DType::F32, DType::BF16, DType::F16]
+            .map(|dtype| Var::from_tensor(&ramp.to_dtype(dtype).unwrap()).unwrap());
+        let named = vars.iter().map(|var| (format!("{:?}", var.dtype()), var.clone()));
+        let builder = Optimizer::builder(&runtime()).clip_norm(1.0);
+        let mut optimizer = Offloaded::with_groups(builder, [(AdamW::default(), named)])?;
+        let (stranger, whole) = (Var::new(1f32, CPU)?, Var::new(1u32, CPU)?);
+        for _ in 0..3 {
+            let mut grads = GradStore::default();
+            vars.iter().for_each(|var| _ = grads.insert(var, var.sqr().unwrap()));
+            if !in_subsets {
+                optimizer.accumulate(&grads)?;
+                optimizer.step(&grads)?;
+                continue;
+            }
+            vars.iter().try_for_each(|var| optimizer.accumulate_subset([var], &grads))?;
+            let options = StepOptions::default().norm(optimizer.gradient_norm(&grads)?);
+            let refusal = optimizer.step_subset([&vars[0], &stranger], &grads, options);
+            assert!(refusal.unwrap_err().to_string().contains("not the optimizer's"));
+            optimizer.step_subset([&vars[2], &whole, &vars[0], &vars[2]], &grads, options)?;
+            optimizer.step_subset([&vars[1]], &grads, options)?;
+        }
+        assert!(values(&vars[0]) != values(&ramp));
+        candle_core::Result::Ok((vars.map(|var| values(&var)), optimizer.last_step()))
+    };
+    assert!(train(true)? == train(false)?);
     Ok(())
 }
 

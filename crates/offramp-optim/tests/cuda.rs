@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytemuck::cast_slice;
 use offramp_cuda::{CudaEngine, CudaStore, Device};
 use offramp_optim::{
-    AdamW, Builder, DType, Error, ErrorKind, Optimizer, Parameter, Step, Values, ValuesMut, bf16,
+    AdamW, Builder, DType, Error, ErrorKind, Optimizer, Parameter, Step, StepOptions, Values,
+    ValuesMut, bf16,
 };
 use offramp_sched::Runtime;
 use offramp_testing::cuda::Kernels;
@@ -150,6 +151,33 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU"]
+    fn subsets_on_the_gpu_get_the_same_bits_as_whole_steps_on_the_host() {
+        let card = Card::open();
+        for is_in_a_pass in [false, true] {
+            let (runtime, mut parameters) = (host_runtime(), Pair::noise(0));
+            card.kernels.write(card.range(0).start, &parameters.bytes()).unwrap();
+            let mut ours = build(card.builder(&runtime).clip_norm(1.0));
+            let mut host = build(Optimizer::builder(&host_runtime()).clip_norm(1.0));
+            for seed in 1..5 {
+                host.accumulate([Values::NONE, Pair::noise(9).values()[1]]).unwrap();
+                host.step(parameters.values_mut(), Pair::noise(seed).values()).unwrap();
+                let _pass = is_in_a_pass.then(|| runtime.pass());
+                ours.accumulate_subset([(1, card.backward(9)[1])]).unwrap();
+                let gradients = card.backward(seed);
+                let norm = ours.gradient_norm(gradients.into_iter().enumerate()).unwrap();
+                for (index, array) in card.parameters().into_iter().enumerate().rev() {
+                    let options = StepOptions::default().norm(norm);
+                    ours.step_subset([(index, array, gradients[index])], options).unwrap();
+                }
+                assert!(card.holds(&parameters), "step {seed}");
+            }
+            let stats = runtime.stats();
+            assert_eq!((stats.planned_passes, stats.departures), (3 * u64::from(is_in_a_pass), 0));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
     fn a_checkpoint_goes_from_the_gpu_to_the_host_and_back() {
         let (card, folder) = (Card::open(), tempfile::tempdir().unwrap());
         let (path, mut parameters) = (folder.path().join("checkpoint"), Pair::noise(7));
@@ -191,6 +219,9 @@ mod cuda_standin {
         optimizer.step(card.parameters(), gradients).unwrap();
         // The parameters come down too, since the caller may have written them.
         assert_eq!(counts(), [before[0] + 2 * BYTES, before[1] + BYTES]);
+        let (before, [_, narrow]) = (counts(), card.parameters());
+        optimizer.step_subset([(1, narrow, gradients[1])], StepOptions::default()).unwrap();
+        assert_eq!(counts(), [before[0] + 4 * NARROW as u64, before[1] + 2 * NARROW as u64]);
         assert_eq!(standin.count(Count::RegisteredBytes), BUDGET_BYTES);
     }
 

@@ -20,16 +20,17 @@
 mod cuda;
 mod storage;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::iter::zip;
 use std::path::Path;
 
-use candle_core::Var;
 use candle_core::backprop::GradStore;
+use candle_core::{TensorId, Var};
 use candle_nn::{ParamsAdamW, VarMap};
 use offramp_sched::Runtime;
 use storage::{dtype_of, reading, writable};
 
+use crate::parameter::Entry;
 use crate::{AdamW, Builder, Error, Optimizer, Parameter, Rule, Step, StepOptions};
 
 /// What [`candle_nn::Optimizer::new`] needs beside the variables.
@@ -51,6 +52,7 @@ impl Config {
 pub struct Offloaded {
     optimizer: Optimizer,
     vars: Vec<Var>,
+    indices: HashMap<TensorId, usize>,
     has_names: bool,
     /// Why the latest learning rate was refused. The trait gives no way to say so at once.
     refusal: Option<Error>,
@@ -77,11 +79,12 @@ impl Offloaded {
         R: Into<Rule>,
         V: IntoIterator<Item = (String, Var)>,
     {
-        let (mut described, mut vars, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut described, mut vars, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
         for (rule, members) in groups {
             let mut parameters = Vec::new();
             for (name, var) in members {
-                if var.dtype().is_float() && seen.insert(var.id()) {
+                if var.dtype().is_float() && !indices.contains_key(&var.id()) {
+                    indices.insert(var.id(), vars.len());
                     parameters.push(Parameter::new(&name, var.dims(), dtype_of(&name, &var)?));
                     vars.push(var);
                 }
@@ -91,7 +94,7 @@ impl Offloaded {
         #[cfg(feature = "candle-cuda")]
         let builder = cuda::on_gpu_of(builder, &vars)?;
         let optimizer = builder.build(described)?;
-        Ok(Self { optimizer, vars, has_names: true, refusal: None, last_step: None })
+        Ok(Self { optimizer, vars, indices, has_names: true, refusal: None, last_step: None })
     }
 
     /// The optimizer beneath, for its rules, its count of steps and its statistics.
@@ -112,18 +115,59 @@ impl Offloaded {
     /// As [`Optimizer::step_with`].
     pub fn step_with(&mut self, grads: &GradStore, options: StepOptions) -> Result<Step, Error> {
         self.refusal.clone().map_or(Ok(()), Err)?;
-        let gradients = storage::gradients(&self.optimizer.entries, &self.vars, grads)?;
-        let parameters = writable(&self.optimizer.entries, &self.vars)?;
+        let members = members(&self.optimizer, &self.vars, 0..self.vars.len());
+        let (gradients, parameters) = (storage::gradients(&members, grads)?, writable(&members)?);
         let step = reading(&gradients, |gradients| {
             self.optimizer.step_with(parameters, gradients, options)
         })?;
         Ok(*self.last_step.insert(step))
     }
 
+    /// As [`Optimizer::step_subset`], for `vars`. Other variables' gradients in `grads` are ignored.
+    ///
+    /// Variables that are not floating-point are left out, and one that is listed again counts once.
+    pub fn step_subset<'v>(
+        &mut self,
+        vars: impl IntoIterator<Item = &'v Var>,
+        grads: &GradStore,
+        options: StepOptions,
+    ) -> Result<Step, Error> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        let indices = self.indices_of(vars)?;
+        let members = members(&self.optimizer, &self.vars, indices.iter().copied());
+        let (gradients, parameters) = (storage::gradients(&members, grads)?, writable(&members)?);
+        let step = reading(&gradients, |gradients| {
+            let subset = zip(indices, zip(parameters, gradients));
+            let subset = subset.map(|(index, (array, gradient))| (index, array, gradient));
+            self.optimizer.step_subset(subset, options)
+        })?;
+        Ok(*self.last_step.insert(step))
+    }
+
     /// As [`Optimizer::accumulate`].
     pub fn accumulate(&mut self, grads: &GradStore) -> Result<(), Error> {
-        let gradients = storage::gradients(&self.optimizer.entries, &self.vars, grads)?;
+        let members = members(&self.optimizer, &self.vars, 0..self.vars.len());
+        let gradients = storage::gradients(&members, grads)?;
         reading(&gradients, |gradients| self.optimizer.accumulate(gradients))
+    }
+
+    /// As [`Optimizer::accumulate_subset`], for `vars` as in [`step_subset`](Self::step_subset).
+    pub fn accumulate_subset<'v>(
+        &mut self,
+        vars: impl IntoIterator<Item = &'v Var>,
+        grads: &GradStore,
+    ) -> Result<(), Error> {
+        let indices = self.indices_of(vars)?;
+        let members = members(&self.optimizer, &self.vars, indices.iter().copied());
+        let gradients = storage::gradients(&members, grads)?;
+        reading(&gradients, |gradients| self.optimizer.accumulate_subset(zip(indices, gradients)))
+    }
+
+    /// As [`Optimizer::gradient_norm`].
+    pub fn gradient_norm(&self, grads: &GradStore) -> Result<f64, Error> {
+        let members = members(&self.optimizer, &self.vars, 0..self.vars.len());
+        let gradients = storage::gradients(&members, grads)?;
+        reading(&gradients, |gradients| self.optimizer.gradient_norm(zip(0.., gradients)))
     }
 
     /// As [`Optimizer::save`]. `VarMap::load` can read the variables from the file too.
@@ -136,9 +180,23 @@ impl Offloaded {
     /// As [`Optimizer::restore`]. It sets the variables too.
     pub fn restore(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.require_names()?;
-        self.optimizer.restore(path, writable(&self.optimizer.entries, &self.vars)?)?;
+        let parameters = writable(&members(&self.optimizer, &self.vars, 0..self.vars.len()))?;
+        self.optimizer.restore(path, parameters)?;
         self.refusal = None;
         Ok(())
+    }
+
+    fn indices_of<'v>(&self, vars: impl IntoIterator<Item = &'v Var>) -> Result<Vec<usize>, Error> {
+        let indices = vars.into_iter().filter(|var| var.dtype().is_float()).map(|var| {
+            self.indices.get(&var.id()).copied().ok_or_else(|| {
+                let shape = var.dims();
+                Error::invalid(format_args!("a variable of shape {shape:?} is not the optimizer's"))
+            })
+        });
+        let mut indices = indices.collect::<Result<Vec<_>, _>>()?;
+        indices.sort_unstable();
+        indices.dedup();
+        Ok(indices)
     }
 
     /// `VarMap::all_vars` has another order in every process, so a position is no name.
@@ -146,6 +204,14 @@ impl Offloaded {
         let message = "a checkpoint needs the variables' names: use `Offloaded::with_groups`";
         self.has_names.then_some(()).ok_or_else(|| Error::invalid(message))
     }
+}
+
+fn members<'e, 'v>(
+    optimizer: &'e Optimizer,
+    vars: &'v [Var],
+    indices: impl Iterator<Item = usize>,
+) -> Vec<(&'e Entry, &'v Var)> {
+    indices.map(|index| (&optimizer.entries[index], &vars[index])).collect()
 }
 
 impl candle_nn::Optimizer for Offloaded {

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::iter::zip;
 use std::ops::Range;
 use std::ptr;
 
@@ -32,13 +31,12 @@ pub(super) fn dtype_of(name: &str, tensor: &Tensor) -> Result<DType, Error> {
 
 /// Each variable's gradient, contiguous and in storage that no variable shares.
 pub(super) fn gradients(
-    entries: &[Entry],
-    vars: &[Var],
+    members: &[(&Entry, &Var)],
     grads: &GradStore,
 ) -> Result<Vec<Option<Tensor>>, Error> {
     let address = |tensor: &Tensor| ptr::from_ref::<Storage>(&tensor.storage_and_layout().0);
-    let written = HashSet::<_>::from_iter(vars.iter().map(|var| address(var)));
-    let gradients = zip(entries, vars).map(|(entry, var)| {
+    let written = HashSet::<_>::from_iter(members.iter().map(|(_, var)| address(var)));
+    let gradients = members.iter().map(|&(entry, var)| {
         let Some(gradient) = grads.get(var) else { return Ok(None) };
         let (name, shape, given) = (&entry.parameter.name, var.dims(), gradient.dims());
         if given != shape {
@@ -90,11 +88,8 @@ pub(super) fn reading<T>(
     read(values.collect::<Result<_, _>>()?)
 }
 
-pub(super) fn writable<'a>(
-    entries: &[Entry],
-    vars: &'a [Var],
-) -> Result<Vec<ValuesMut<'a>>, Error> {
-    let values = zip(entries, vars).map(|(entry, var)| {
+pub(super) fn writable<'a>(members: &[(&Entry, &'a Var)]) -> Result<Vec<ValuesMut<'a>>, Error> {
+    let values = members.iter().map(|&(entry, var)| {
         #[cfg(feature = "candle-cuda")]
         if let Storage::Cuda(storage) = &*var.storage_and_layout().0 {
             let (at, dtype, len) = super::cuda::locate(storage, var.layout())?;

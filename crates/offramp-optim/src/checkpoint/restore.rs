@@ -43,8 +43,9 @@ impl Optimizer {
             self.chunks.add_sums()?;
         }
 
-        let (active, state) = (&vec![true; outputs.len()], Some(Access::Overwrite));
-        let sweep = Sweep { active, state, sums: state.filter(|_| has_sums), inputs: &[], outputs };
+        let (parameters, state) = (&Vec::from_iter(0..outputs.len()), Some(Access::Overwrite));
+        let sums = state.filter(|_| has_sums);
+        let sweep = Sweep { parameters, state, sums, outputs, ..Sweep::default() };
         self.change(sweep, |_, pieces| {
             for mut piece in pieces {
                 let (index, len) = (piece.parameter, piece.range.len());

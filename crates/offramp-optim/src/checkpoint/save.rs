@@ -36,9 +36,9 @@ impl Optimizer {
 
         // Each tensor is written in order, but the tensors of a parameter take turns.
         let mut checksums = Vec::from_iter(offsets.iter().map(|of| vec![Hasher::new(); of.len()]));
-        let (active, read) = (&vec![true; inputs.len()], Some(Access::Read));
+        let (parameters, read) = (&Vec::from_iter(0..inputs.len()), Some(Access::Read));
         let (data_start, mut data_bytes) = (header.len() as u64, 0);
-        let sweep = Sweep { active, state: read, sums: read, inputs, ..Sweep::default() };
+        let sweep = Sweep { parameters, state: read, sums: read, inputs, ..Sweep::default() };
         self.sweep(sweep, &mut |pieces| {
             for piece in pieces {
                 let (index, len) = (piece.parameter, piece.range.len());

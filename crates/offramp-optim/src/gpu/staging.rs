@@ -64,7 +64,7 @@ impl<'a> Staging<'a> {
         })?;
         let arrays = visits.iter().enumerate().map(|(position, visit)| {
             let mut end = position % SLOTS * gpu.slot_bytes;
-            let arrays = visit.spans.iter().map(|span| Arrays::of(span, sweep, &mut end));
+            let arrays = visit.spans.iter().map(|&span| Arrays::of(span, sweep, &mut end));
             arrays.collect()
         });
         let ready = [gpu.stream.record().map_err(failed)?];
@@ -169,17 +169,17 @@ impl Drop for Staging<'_> {
 
 impl Arrays {
     /// Places the span's arrays from `end` on. Each takes whole words, so that the next is aligned.
-    fn of(span: &Span, sweep: &Sweep, end: &mut usize) -> Self {
+    fn of((position, span): (usize, &Span), sweep: &Sweep, end: &mut usize) -> Self {
         let mut place = |dtype: DType, address: u64| {
             let bytes = *end..*end + span.range.len() * dtype.bytes();
             *end = bytes.end.next_multiple_of(size_of::<f32>());
             Array { dtype, address: address + (span.range.start * dtype.bytes()) as u64, bytes }
         };
-        let input = sweep.inputs.get(span.parameter).and_then(|input| match input.source {
+        let input = sweep.inputs.get(position).and_then(|input| match input.source {
             Source::Device(address) => Some(place(input.dtype, address)),
             _ => None,
         });
-        let output = sweep.outputs.get(span.parameter).and_then(|output| match output.target {
+        let output = sweep.outputs.get(position).and_then(|output| match output.target {
             Target::Device(address) => Some(place(output.dtype, address)),
             _ => None,
         });

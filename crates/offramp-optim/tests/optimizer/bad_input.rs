@@ -66,6 +66,18 @@ fn state_without_room_is_refused_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_subset_is_not_clipped_or_skipped_by_its_own_norm() {
+    let builder = || Optimizer::builder(&resident());
+    for (builder, option) in
+        [(builder().clip_norm(1.0), "clip_norm"), (builder().skip_non_finite(), "skip_non_finite")]
+    {
+        let (mut optimizer, mut array) = (build(builder, Sgd::default(), &[1]).unwrap(), [1f32]);
+        refused(optimizer.step_subset([(0, &mut array, &[2f32])], StepOptions::default()), option);
+        assert_eq!((array, optimizer.steps()), ([1.0], 0));
+    }
+}
+
+#[test]
 fn a_wrong_array_is_refused_before_anything_changes() {
     let mut model = Model::new(Optimizer::builder(&resident()), 0);
     model.accumulate(0);
@@ -82,6 +94,18 @@ fn a_wrong_array_is_refused_before_anything_changes() {
     let options = StepOptions::default();
     refused(optimizer.step_with(&mut *arrays, given(), options.scale(f64::NAN)), "scale");
     refused(optimizer.step_with(&mut *arrays, given(), options.norm(-1.0)), "negative");
+    let mut step = |indices: [usize; 2], gradient: &Array| {
+        let subset = indices.into_iter().zip(&mut arrays[16..]);
+        optimizer.step_subset(subset.map(|(index, array)| (index, array, gradient)), options)
+    };
+    refused(step([16, 18], &short), "no parameter 18");
+    refused(step([16, 16], &short), "\"tensor 17\" is given twice");
+    refused(step([16, 17], &short), "its gradient has 1023 values");
+    refused(step([17, 16], &short), "but its array");
+    refused(optimizer.accumulate_subset([(usize::MAX, &short)]), "no parameter");
+    refused(optimizer.accumulate_subset([(16, &short)]), "its gradient has 1023 values");
+    refused(optimizer.gradient_norm([(16, (&short).into())]), "its gradient has 1023 values");
+    refused(optimizer.steps_of(18), "no parameter 18");
     let other_type = match arrays[17] {
         Array::F32(_) => Array::F16(Vec::new()),
         _ => Array::F32(Vec::new()),

@@ -5,3 +5,4 @@ mod checkpoints;
 mod model;
 mod reference;
 mod steps;
+mod subsets;
