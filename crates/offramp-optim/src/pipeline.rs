@@ -139,8 +139,8 @@ impl Optimizer {
         work: &mut Work,
     ) -> Result<(), Error> {
         staged.resize_with(visit.spans.len(), Staged::default);
-        let inputs = sweep.inputs;
-        lend(&visit.spans, sweep.outputs, 0, Vec::new(), &mut |outputs| {
+        let (inputs, lent) = (sweep.inputs, Vec::with_capacity(visit.spans.len()));
+        lend(&visit.spans, sweep.outputs, 0, lent, &mut |outputs| {
             let arrays = zip(&visit.spans, zip(&mut staged, outputs));
             let arrays = arrays.map(|(&(position, span), (staged, output))| {
                 let input = staged.input.or_else(|| host_input(inputs.get(position)?, span));
@@ -174,13 +174,16 @@ impl Optimizer {
 
     /// The chunks that hold the sweep's parameters, in order.
     fn visits(&self, sweep: &Sweep) -> Vec<Visit<'_>> {
-        let spans = sweep.parameters.iter().enumerate().flat_map(|(position, &parameter)| {
-            self.chunks.spans_of(parameter).map(move |(chunk, span)| (chunk, (position, span)))
-        });
-        let spans = Vec::from_iter(spans);
-        let runs = spans.chunk_by(|one, other| one.0 == other.0);
-        runs.map(|run| self.visit(run[0].0, run.iter().map(|&(_, span)| span).collect(), sweep))
-            .collect()
+        let mut runs = Vec::<(usize, Vec<_>)>::new();
+        for (position, &parameter) in sweep.parameters.iter().enumerate() {
+            for (chunk, span) in self.chunks.spans_of(parameter) {
+                if runs.last().is_none_or(|run| run.0 != chunk) {
+                    runs.push((chunk, Vec::with_capacity(self.chunks.list[chunk].spans.len())));
+                }
+                runs.last_mut().into_iter().for_each(|run| run.1.push((position, span)));
+            }
+        }
+        runs.into_iter().map(|(chunk, spans)| self.visit(chunk, spans, sweep)).collect()
     }
 
     fn visit<'a>(
@@ -190,8 +193,10 @@ impl Optimizer {
         sweep: &Sweep,
     ) -> Visit<'a> {
         let chunk = &self.chunks.list[index];
-        let all_sums = chunk.spans.iter().filter(|span| self.has_sum(span)).count();
-        let own_sums = spans.iter().filter(|(_, span)| self.has_sum(span)).count();
+        let (all_sums, own_sums) = chunk.sums.map_or((0, 0), |_| {
+            let all = chunk.spans.iter().filter(|span| self.has_sum(span)).count();
+            (all, spans.iter().filter(|(_, span)| self.has_sum(span)).count())
+        });
         let sums = match sweep.sums {
             Some(Access::Read) if own_sums == 0 => None,
             Some(Access::Update) if all_sums == 0 => Some(Access::Overwrite),
@@ -221,7 +226,7 @@ impl Optimizer {
         mut sums: Leased<'a>,
         arrays: impl Iterator<Item = (Option<Slice<'a>>, &'a mut [u8])>,
     ) -> Vec<Piece<'a>> {
-        let mut pieces = Vec::new();
+        let mut pieces = Vec::with_capacity(visit.spans.len());
         let mut arrays = zip(&visit.spans, arrays).peekable();
         for &Span { parameter, ref range } in &visit.chunk.spans {
             let entry = &self.entries[parameter];

@@ -77,7 +77,8 @@ impl Optimizer {
         let gradients = Vec::from_iter(gradients.into_iter().map(Into::into));
         self.check_count("arrays", parameters.len())?;
         self.check_count("gradients", gradients.len())?;
-        self.take_step(zip(parameters, gradients).enumerate().collect(), options, Scope::Whole)
+        let all = Vec::from_iter(0..parameters.len());
+        self.take_step(all, parameters, gradients, options, Scope::Whole)
     }
 
     /// Adds gradients to float32 sums that the next step uses up. The sums live with the state.
@@ -117,17 +118,23 @@ impl Optimizer {
         Ok(())
     }
 
-    /// `given` is sorted by parameter.
+    /// `parameters` are sorted, and each has an output and an input.
     pub(crate) fn take_step(
         &mut self,
-        mut given: Vec<(usize, (ValuesMut, Values))>,
+        mut parameters: Vec<usize>,
+        mut outputs: Vec<ValuesMut>,
+        mut inputs: Vec<Values>,
         options: StepOptions,
         scope: Scope,
     ) -> Result<Step, Error> {
         self.require_whole()?;
-        for (index, (output, input)) in &given {
-            self.entries[*index].check_values(output.dtype, output.len)?;
-            self.entries[*index].check_gradient(input)?;
+        let (mut is_due, mut has_sums) = (Vec::with_capacity(inputs.len()), false);
+        for (&index, (output, input)) in zip(&parameters, zip(&outputs, &inputs)) {
+            let entry = &self.entries[index];
+            entry.check_values(output.dtype, output.len)?;
+            entry.check_gradient(input)?;
+            is_due.push(entry.is_due(input));
+            has_sums |= entry.progress.has_sum;
         }
         let scale = options.scale.unwrap_or(1.0);
         POSITIVE.check("scale", scale)?;
@@ -141,12 +148,14 @@ impl Optimizer {
                  it with `StepOptions::norm`, or accumulate each subset and then take a whole step"
             )));
         }
-        given.retain(|(index, (_, input))| self.entries[*index].is_due(input));
-        let (parameters, (outputs, inputs)): &mut (Vec<_>, (Vec<_>, Vec<_>)) =
-            &mut given.into_iter().unzip();
+        if is_due.contains(&false) {
+            keep(&mut parameters, &is_due);
+            keep(&mut outputs, &is_due);
+            keep(&mut inputs, &is_due);
+        }
+        let (parameters, outputs, inputs) = (&parameters, &mut outputs, &inputs);
 
         // Accumulating in between would upset a plan for the step alone, and so would other subsets.
-        let has_sums = parameters.iter().any(|&index| self.entries[index].progress.has_sum);
         let is_a_pass = scope == Scope::Whole && self.chunks.aside.is_none() && !has_sums;
         let runtime = self.chunks.runtime.clone();
         let _pass = is_a_pass.then(|| runtime.pass());
@@ -167,7 +176,7 @@ impl Optimizer {
                 Ok(())
             })?;
         }
-        for &mut index in parameters {
+        for &index in parameters {
             let progress = &mut self.entries[index].progress;
             progress.steps = progress.steps.saturating_add((!skipped).into());
             progress.has_sum = false;
@@ -229,4 +238,9 @@ impl Optimizer {
             None => apply(Slice { dtype: DType::F32, bytes: cast_slice(sum.get()) }),
         }
     }
+}
+
+fn keep<T>(list: &mut Vec<T>, is_kept: &[bool]) {
+    let mut is_kept = is_kept.iter();
+    list.retain(|_| is_kept.next() == Some(&true));
 }

@@ -23,7 +23,8 @@ impl Optimizer {
         let subset = subset
             .into_iter()
             .map(|(index, array, gradient)| (index, (array.into(), gradient.into())));
-        self.take_step(self.sorted(subset.collect())?, options, Scope::Subset)
+        let (parameters, (outputs, inputs)) = self.sorted(subset.collect())?.into_iter().unzip();
+        self.take_step(parameters, outputs, inputs, options, Scope::Subset)
     }
 
     /// As [`accumulate`](Self::accumulate), for the parameters with these indices.

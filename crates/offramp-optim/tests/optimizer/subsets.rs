@@ -219,6 +219,32 @@ fn layer_by_layer_moves_what_whole_steps_do_and_in_a_pass_runs_on_a_plan() {
 }
 
 #[test]
+fn one_plan_covers_weights_accumulation_and_steps_whatever_room_it_leaves() {
+    for aside_bytes in [0, 128 * KIB] {
+        let mut layers = Layers::new(20, 5000);
+        let runtime = layers.runtime.clone();
+        let _room = runtime.set_aside(aside_bytes).unwrap();
+        let weights = Vec::from_iter((0..20).map(|_| runtime.create("weight", 16 * KIB).unwrap()));
+        weights.iter().for_each(|weight| _ = runtime.acquire([weight.overwrite()]).unwrap());
+        for _ in 0..4 {
+            let _pass = runtime.pass();
+            for is_last in [false, false, true] {
+                for layer in (0..20).rev() {
+                    drop(runtime.acquire([weights[layer].read()]).unwrap());
+                    let gradient = [(layer, &layers.gradient)];
+                    match is_last {
+                        true => layers.step_layer(layer),
+                        false => layers.optimizer.accumulate_subset(gradient).unwrap(),
+                    }
+                }
+            }
+        }
+        let stats = runtime.stats();
+        assert_eq!((stats.planned_passes, stats.departures), (3, 0), "{aside_bytes} set aside");
+    }
+}
+
+#[test]
 fn one_layer_moves_only_its_own_chunks() {
     let mut layers = Layers::new(100, 4096);
     let before = layers.moved_bytes();
