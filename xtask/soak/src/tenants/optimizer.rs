@@ -9,7 +9,8 @@ use anyhow::Result;
 use bytemuck::cast_slice;
 use fastrand::Rng;
 use offramp_optim::{
-    AdamW, Builder, DType, Error, ErrorKind, Optimizer, Parameter, Values, ValuesMut, bf16,
+    AdamW, Builder, DType, Error, ErrorKind, Optimizer, Parameter, StepOptions, Values, ValuesMut,
+    bf16,
 };
 use offramp_sched::Runtime;
 use offramp_transfer::HostStore;
@@ -27,13 +28,22 @@ const NARROW_VALUES: usize = 30_003;
 enum Call {
     Step,
     Accumulate,
+    /// These two take only the parameter with that index.
+    StepOne(usize),
+    AccumulateOne(usize),
     Save,
 }
 
-/// Steps in a row get a plan, and one checkpoint has accumulated gradients in it.
-const CALLS: [Call; 14] = {
-    use Call::{Accumulate, Save, Step};
-    [Step, Save, Step, Step, Step, Accumulate, Save, Accumulate, Step, Step, Step, Step, Step, Save]
+/// Steps in a row get a plan, subsets in a repeating order are read ahead, and checkpoints fall
+/// between subsets and on accumulated gradients.
+#[rustfmt::skip]
+const CALLS: &[Call] = {
+    use Call::{Accumulate, AccumulateOne, Save, Step, StepOne};
+    &[
+        StepOne(1), Save, StepOne(0), StepOne(1), StepOne(0), Step, Step, Step, Accumulate, Save,
+        AccumulateOne(1), AccumulateOne(0), StepOne(1), StepOne(0), Accumulate, Step, Step, Step,
+        Step, Step, Save,
+    ]
 };
 
 #[derive(Clone)]
@@ -69,6 +79,13 @@ impl Model {
         match CALLS[position] {
             Call::Step => optimizer.step(self.values_mut(), gradients).map(drop),
             Call::Accumulate => optimizer.accumulate(gradients),
+            Call::StepOne(index) => {
+                let norm = optimizer.gradient_norm(gradients.into_iter().enumerate())?;
+                let arrays = self.values_mut().into_iter().nth(index);
+                let subset = arrays.map(|array| (index, array, gradients[index]));
+                optimizer.step_subset(subset, StepOptions::default().norm(norm)).map(drop)
+            }
+            Call::AccumulateOne(index) => optimizer.accumulate_subset([(index, gradients[index])]),
             Call::Save => optimizer.save(path, self.values()),
         }
     }
@@ -98,7 +115,7 @@ impl Reference {
         let runtime = Runtime::builder(HostStore::new(8 << 20)?).build();
         let mut optimizer = build(Optimizer::builder(&runtime))?;
         let (mut models, mut checkpoints) = (vec![model.clone()], Vec::new());
-        for (position, call) in CALLS.into_iter().enumerate() {
+        for (position, &call) in CALLS.iter().enumerate() {
             model.call(&mut optimizer, position, &gradients, &path)?;
             models.push(model.clone());
             checkpoints.push((call == Call::Save).then(|| fs::read(&path)).transpose()?);
@@ -174,7 +191,7 @@ impl Tenant for Training {
             verify("the parameters", cast_slice(&found.narrow), cast_slice(&expected.narrow))?;
         }
         match advanced {
-            Ok(Some(Call::Step)) => Event::VerifiedSteps.add(1),
+            Ok(Some(Call::Step | Call::StepOne(_))) => Event::VerifiedSteps.add(1),
             Ok(Some(Call::Save)) => {
                 let expected = self.reference.checkpoints[self.position - 1].as_deref();
                 verify("a checkpoint", &fs::read(&self.path)?, expected.unwrap_or_default())?;
