@@ -4,6 +4,7 @@ mod blocks;
 mod decoder;
 mod element;
 mod error;
+mod heap;
 mod kernel;
 mod layers;
 mod matrix;
@@ -12,8 +13,9 @@ mod share;
 mod weights;
 
 pub use blocks::Footprint;
-pub use decoder::{Config, Context, Decoder, Sampler, write_synthetic};
+pub use decoder::{Config, Context, Decoder, Sampler, SequenceFootprint, write_synthetic};
 pub use error::{Error, ErrorKind};
+pub use heap::return_freed_memory;
 pub use layers::{Embedding, Linear};
 pub use on_device::cuda_device;
 pub use weights::Weights;

@@ -9,7 +9,7 @@ use crate::element::Element;
 use crate::kernel::{self, Rows};
 
 /// Fewer multiplications than this are not worth handing to another thread.
-const TASK_WORK: usize = 1 << 16;
+pub(super) const TASK_WORK: usize = 1 << 16;
 
 /// One key-value head's past, position by position.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +51,7 @@ pub(super) fn attend(
         kernel::product(queries, &head.keys[..visible * size], scores);
         for (scores, output) in zip(scores.chunks_mut(visible), outputs.chunks_mut(size)) {
             kernel::softmax(scores, (size as f32).sqrt().recip());
-            kernel::weighted_sum(scores, &head.values, output);
+            kernel::add_weighted(scores, &head.values, output);
         }
     });
     output

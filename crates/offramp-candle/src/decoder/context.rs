@@ -11,6 +11,7 @@ use offramp_model::Hyperparameters;
 
 use super::attention::HeadCache;
 use super::on_device::extend;
+use super::pages::Pages;
 use super::{Decoder, rope};
 use crate::matrix::Matrix;
 use crate::{Error, ErrorKind};
@@ -20,13 +21,17 @@ const FORMULAS: u32 = 1;
 /// About how many copies of a token's two widths a layer holds at once.
 const ACTIVATIONS: usize = 5;
 
-/// One sequence's keys and values so far, for one [`Decoder`]. They are outside the budget.
+/// One sequence's keys and values so far, for one [`Decoder`].
+///
+/// They are outside the budget, unless the decoder that first ran it [keeps them in one](Decoder::with_kv_in).
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     pub(super) tokens: usize,
     /// Once it has been used: the layers and heads, the size of a head, and candle's type if it computes.
     shape: Option<([usize; 3], Option<DType>)>,
     pub(super) heads: Vec<HeadCache>,
+    /// In place of `heads`.
+    pub(super) pages: Option<Pages>,
     pub(super) on_device: Vec<Tensor>,
     /// Its leading tokens, as far as they are known to have been run with `author`'s weights.
     ids: Vec<u32>,
@@ -82,6 +87,9 @@ impl Decoder {
             let by_head = Tensor::cat(&parts.collect::<Result<Vec<_>, _>>()?, 0)?;
             return Ok(by_head.transpose(0, 1)?.write_bytes(&mut bytes)?);
         }
+        if let Some(pages) = &context.pages {
+            return pages.export(tokens, bytes);
+        }
         let mut runs = bytes.chunks_exact_mut(4 * head_size);
         for token in tokens {
             for layer in context.heads.chunks(kv_heads) {
@@ -117,6 +125,13 @@ impl Decoder {
                     extend(&mut cache, index, all.get(index)?.force_contiguous()?)?;
                 }
                 context.on_device = cache;
+            }
+            None if let Some(pages) = &mut context.pages => {
+                let (lists, row, before) = (2 * layers * kv_heads, 4 * head_size, context.tokens);
+                let added = pages.append(0..lists, before..before + tokens, |list, token| {
+                    &bytes[(token * lists + list) * row..][..row]
+                });
+                added.inspect_err(|_| pages.truncate(before))?;
             }
             None => {
                 for (index, run) in bytes.chunks_exact(4 * head_size).enumerate() {
@@ -169,7 +184,13 @@ impl Decoder {
     pub(super) fn adopt(&self, context: &mut Context) -> Result<(), Error> {
         self.require_ours(context)?;
         context.shape = Some(self.context_shape());
-        context.heads.resize_with(self.config.layers * self.config.kv_heads, HeadCache::default);
+        if context.tokens == 0 {
+            let heads = self.config.layers * self.config.kv_heads;
+            context.pages = self.kv_room.clone().map(|room| Pages::new(room, 2 * heads));
+            context
+                .heads
+                .resize_with(if context.pages.is_some() { 0 } else { heads }, HeadCache::default);
+        }
         Ok(())
     }
 
@@ -180,7 +201,7 @@ impl Decoder {
             context.heads.iter_mut().flat_map(|head| [&mut head.keys, &mut head.values]);
         let inner = self.model.layers[0].gate.weight.layout.rows;
         let activations =
-            more.min(Self::MAX_TOKENS_PER_PASS) * ACTIVATIONS * (inner + self.config.hidden);
+            more.min(self.tokens_per_pass) * ACTIVATIONS * (inner + self.config.hidden);
         let reserved = lists.try_for_each(|list| match list.capacity() - list.len() < elements {
             // Doubling would ask for as much again as a long prompt took.
             true => list.try_reserve_exact(elements.max(list.len() / 8)),
@@ -200,6 +221,7 @@ impl Decoder {
         context.tokens = tokens;
         context.ids.truncate(tokens);
         context.heads.iter_mut().for_each(|head| head.truncate(tokens * self.config.head_size));
+        context.pages.iter_mut().for_each(|pages| pages.truncate(tokens));
         context.on_device.retain_mut(|all| {
             tokens > 0 && all.narrow(1, 0, tokens).map(|kept| *all = kept).is_ok()
         });

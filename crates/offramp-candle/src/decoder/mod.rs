@@ -6,11 +6,15 @@ mod context;
 mod model;
 mod on_cpu;
 mod on_device;
+mod paged_attention;
+mod pages;
 mod rope;
 mod sampler;
+mod sequence;
 mod synthetic;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::Config;
@@ -18,7 +22,9 @@ pub use context::Context;
 use model::{Listed, Model};
 use offramp_model::{Hyperparameters, Role};
 use offramp_sched::Runtime;
+use pages::Room;
 pub use sampler::Sampler;
+pub use sequence::SequenceFootprint;
 pub use synthetic::write_synthetic;
 
 use crate::share::require_pool;
@@ -35,6 +41,8 @@ pub struct Decoder {
     model: Model,
     runtime: Option<Runtime>,
     path: PathBuf,
+    tokens_per_pass: usize,
+    kv_room: Option<Arc<Room>>,
 }
 
 impl Decoder {
@@ -68,7 +76,34 @@ impl Decoder {
             model: Model::new(&listed, hyperparameters.layers, tables),
             runtime: weights.runtime().cloned(),
             path: weights.path().into(),
+            tokens_per_pass: Self::MAX_TOKENS_PER_PASS,
+            kv_room: None,
         })
+    }
+
+    /// Keeps the keys and values of new contexts in `bytes` of `runtime`'s budget, which they all
+    /// share. What does not fit spills to its other tiers, and no bit of the logits changes.
+    ///
+    /// It may be the weights' runtime, whose plans then leave that much free. It is for the CPU only.
+    pub fn with_kv_in(self, runtime: &Runtime, bytes: u64) -> Result<Self, Error> {
+        if self.model.embedding.device().is_some() || runtime.is_on_device() {
+            let message = "keys and values spill only when they are computed with on the CPU";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let room = Room::new(runtime, bytes, self.config.head_size)?;
+        Ok(Self { kv_room: Some(room.into()), ..self })
+    }
+
+    /// Runs a prompt `tokens` at a time, from 1 to [the default](Self::MAX_TOKENS_PER_PASS). Fewer
+    /// take less memory and more passes. On the CPU no bit of the logits changes.
+    #[must_use]
+    pub fn with_tokens_per_pass(self, tokens: usize) -> Self {
+        Self { tokens_per_pass: tokens.clamp(1, Self::MAX_TOKENS_PER_PASS), ..self }
+    }
+
+    /// How many tokens of a prompt one pass takes.
+    pub fn tokens_per_pass(&self) -> usize {
+        self.tokens_per_pass
     }
 
     /// Appends `tokens` to `context`, and returns the logits for the token after them.
@@ -96,7 +131,7 @@ impl Decoder {
         }
         let (before, all, mut done) = (context.tokens, tokens.len() * self.config.layers, 0);
         let mut run = || {
-            tokens.chunks(Self::MAX_TOKENS_PER_PASS).try_fold(Vec::new(), |_, tokens| {
+            tokens.chunks(self.tokens_per_pass).try_fold(Vec::new(), |_, tokens| {
                 self.pass(tokens, context, &mut || {
                     done += tokens.len();
                     progress(done as f64 / all as f64);

@@ -4,9 +4,8 @@ use std::iter::zip;
 
 use rayon::prelude::*;
 
-use super::attention::{self, HeadCache};
 use super::model::{Layer, Model};
-use super::{Context, Decoder, LayerDone, rope};
+use super::{Context, Decoder, LayerDone, attention, paged_attention, rope};
 use crate::matrix::Matrix;
 use crate::{Error, kernel};
 
@@ -27,8 +26,8 @@ impl Decoder {
             context.tokens..context.tokens + hidden.len() / self.config.hidden,
         );
 
-        for (layer, cache) in zip(layers, context.heads.chunks_mut(self.config.kv_heads)) {
-            let attended = self.attention(layer, &hidden, &turns, cache)?;
+        for (index, layer) in layers.iter().enumerate() {
+            let attended = self.attention(index, &hidden, &turns, context)?;
             add(&mut hidden, &attended);
             let mixed = self.mlp(layer, &hidden)?;
             add(&mut hidden, &mixed);
@@ -40,11 +39,12 @@ impl Decoder {
 
     fn attention(
         &self,
-        layer: &Layer,
+        index: usize,
         hidden: &[f32],
         turns: &[(f32, f32)],
-        cache: &mut [HeadCache],
+        context: &mut Context,
     ) -> Result<Vec<f32>, Error> {
+        let (layer, config) = (&self.model.layers[index], &self.config);
         let input = self.normalize(&layer.attention_norm, hidden)?;
         let (mut queries, mut keys) = (layer.query.apply(&input)?, layer.key.apply(&input)?);
         let values = layer.value.apply(&input)?;
@@ -54,7 +54,19 @@ impl Decoder {
         }
         rope::rotate(&mut queries, self.config.head_size, turns);
         rope::rotate(&mut keys, self.config.head_size, turns);
-        layer.output.apply(&attention::attend(&self.config, cache, &queries, &keys, &values))
+        let attended = match &mut context.pages {
+            Some(pages) => {
+                // The gates are not there yet, so their room is free.
+                let max_scores = self.tokens_per_pass * layer.gate.weight.layout.rows;
+                let (place, new) = ((index, context.tokens), [&queries[..], &keys, &values]);
+                paged_attention::attend(config, pages, place, max_scores, new)?
+            }
+            None => {
+                let cache = &mut context.heads[index * config.kv_heads..][..config.kv_heads];
+                attention::attend(config, cache, &queries, &keys, &values)
+            }
+        };
+        layer.output.apply(&attended)
     }
 
     fn mlp(&self, layer: &Layer, hidden: &[f32]) -> Result<Vec<f32>, Error> {

@@ -4,8 +4,8 @@ use std::iter::zip;
 
 use super::{LANES, vectorised};
 
-/// Sets `output` to the sum of the rows of `values`, each times its weight.
-pub(crate) fn weighted_sum(weights: &[f32], values: &[f32], output: &mut [f32]) {
+/// Adds the rows of `values` to `output` in turn, each times its weight. So splitting them changes no bit.
+pub(crate) fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) {
     const WIDTH: usize = 4 * LANES;
     let columns = output.len();
     let (groups, tail) = output.as_chunks_mut::<WIDTH>();
@@ -13,7 +13,7 @@ pub(crate) fn weighted_sum(weights: &[f32], values: &[f32], output: &mut [f32]) 
         #[inline(always)]
         || {
             for (index, group) in groups.iter_mut().enumerate() {
-                let mut sums = [0.0; WIDTH];
+                let mut sums = *group;
                 for (weight, row) in zip(weights, values.chunks_exact(columns)) {
                     zip(&mut sums, &row[index * WIDTH..][..WIDTH])
                         .for_each(|(sum, value)| *sum += weight * value);
@@ -24,8 +24,7 @@ pub(crate) fn weighted_sum(weights: &[f32], values: &[f32], output: &mut [f32]) 
     );
     for (column, sum) in zip(columns - tail.len().., tail) {
         *sum = zip(weights, values.chunks_exact(columns))
-            .map(|(weight, row)| weight * row[column])
-            .sum();
+            .fold(*sum, |sum, (weight, row)| sum + weight * row[column]);
     }
 }
 
@@ -106,8 +105,9 @@ mod tests {
     fn weighted_sums_cover_whole_groups_and_tails() {
         for columns in [1, 12, 32, 80] {
             let values: Vec<_> = (0..3 * columns).map(|index| index as f32).collect();
-            let mut output = vec![f32::NAN; columns];
-            weighted_sum(&[1.0, 0.0, 2.0], &values, &mut output);
+            let mut output = vec![0.0; columns];
+            add_weighted(&[1.0], &values, &mut output);
+            add_weighted(&[0.0, 2.0], &values[columns..], &mut output);
             assert!(
                 output
                     .iter()

@@ -10,7 +10,7 @@ mod portable;
 
 use std::iter::zip;
 
-pub(crate) use elementwise::{softmax, swiglu, weighted_sum};
+pub(crate) use elementwise::{add_weighted, softmax, swiglu};
 
 use crate::element::Element;
 
