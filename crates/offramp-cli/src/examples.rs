@@ -7,6 +7,7 @@ const EXAMPLES: &[&str] = &[
     "offramp run",
     r#"offramp run HuggingFaceTB/SmolLM2-135M-Instruct --budget 25% --prompt "The capital of France is""#,
     r#"offramp run ./my-model --budget 6GiB --chat --prompt "Why is the sky blue?" --tokens 200"#,
+    "offramp run ./my-model --memory 8GiB --prompt-file book.txt",
     r#"cat report.txt | offramp run ./my-model --system "Summarise this." --model-sampling"#,
     "offramp plan ./my-model --budget 25%",
     "offramp plan Qwen/Qwen3-32B --bits Q4_K_M --gpu 4090",

@@ -153,6 +153,7 @@ fn each_json_output_has_the_listed_fields_and_types() {
         ("plan TRACE", "plan trace.json --machine machine.json"),
         ("run", "run . --budget 50% --prompt w1 --tokens 4 --ignore-eos --temperature 1"),
         ("run", "run --tokens 1"),
+        ("run", "run . --memory 1GiB --prompt w1 --tokens 4 --ignore-eos"),
         ("topo", "topo --from topology.json"),
         ("topo --path", "topo --from topology.json --path NIC0 NUMA0"),
     ];

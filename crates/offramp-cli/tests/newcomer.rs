@@ -252,7 +252,10 @@ fn a_prompt_whose_keys_and_values_cannot_be_mapped_is_refused_before_it_runs() {
         r#"ulimit -d 400000; exec "$0" "$@""#,
         env!("CARGO_BIN_EXE_offramp"),
     ]);
-    let output = shell.args("run . --prompt-file prompt --threads 1".split(' ')).output().unwrap();
+    let output = shell
+        .args("run . --budget 100% --prompt-file prompt --threads 1".split(' '))
+        .output()
+        .unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(
         output.status.code() == Some(1) && log.contains("no memory for 400000 tokens"),

@@ -1,16 +1,15 @@
 //! Choosing a runtime's tiers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bytesize::ByteSize;
 use offramp_mr::MRManageStrategy;
 use offramp_transfer::{DiskEngine, DiskStore, HostStore, IoMode};
 
 use crate::calibration::Profile;
-use crate::free_memory::free_memory;
 use crate::placement::{Pick, Placement, Request};
 use crate::remote::{Loan, Remote};
-use crate::sizing::{HOST_MARGIN, Needs, resolve};
+use crate::shares::Shares;
+use crate::sizing::Needs;
 use crate::{Budget, Device, Error, ErrorKind, Runtime};
 
 /// Sets up a [`Runtime`].
@@ -19,11 +18,16 @@ use crate::{Budget, Device, Error, ErrorKind, Runtime};
 pub struct Builder {
     pub(crate) budget: Option<Budget>,
     pub(crate) host_budget: Option<Budget>,
+    pub(crate) memory_bytes: Option<u64>,
+    pub(crate) left_bytes: u64,
+    pub(crate) sequence_tokens: Option<usize>,
     device: Option<Device>,
     pub(crate) needs: Option<Needs>,
     #[cfg(feature = "candle")]
     pub(crate) checkpoint: Option<std::sync::Arc<offramp_transfer::Checkpoint>>,
-    request: Request,
+    #[cfg(feature = "candle")]
+    pub(crate) config: Option<offramp_candle::Config>,
+    pub(crate) request: Request,
     pub(crate) placement: Placement,
     profile: Option<Profile>,
     pub(crate) io_mode: IoMode,
@@ -32,7 +36,8 @@ pub struct Builder {
 
 impl Builder {
     /// Sets the budget of the tier that computes, all of which is mapped at once. The default is three
-    /// quarters of what is free in RAM and under the cgroup's limit, or seven eighths of a GPU's.
+    /// quarters of what is free in RAM and under the cgroup's limit, or seven eighths of a GPU's,
+    /// less what [the sequence](Self::sequence_tokens) takes.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget: Some(budget), ..self }
     }
@@ -98,12 +103,18 @@ impl Builder {
                 .inspect_err(|cause| notes.push(format!("Running on the CPU: {cause}.")))
                 .ok(),
         };
-        let tiers = match &gpu {
+        let (tiers, shares) = match &gpu {
             #[cfg(feature = "cuda")]
-            Some(gpu) => self.tiers_on_gpu(gpu, &mut notes)?,
-            _ => self.tiers_on_cpu(&mut notes)?,
+            Some(gpu) => (self.tiers_on_gpu(gpu, &mut notes)?, Shares::of_weights(0)),
+            _ => {
+                let shares = self.shares_on_cpu(&mut notes)?;
+                (self.tiers_on_cpu(shares, &mut notes)?, shares)
+            }
         };
         let runtime = Runtime {
+            kv: (shares.kv_bytes > 0).then(|| self.kv_scheduler(shares.kv_bytes)).transpose()?,
+            #[cfg(feature = "candle")]
+            tokens_per_pass: shares.tokens_per_pass,
             profile: self.profile,
             placement: self.placement,
             scheduler: adjust(tiers).build(),
@@ -123,17 +134,26 @@ impl Builder {
         Ok(runtime)
     }
 
-    fn tiers_on_cpu(&mut self, notes: &mut Vec<String>) -> Result<offramp_sched::Builder, Error> {
-        let (bytes, reason) =
-            resolve(self.budget, self.needs, free_memory(Path::new("/")), HOST_MARGIN)?;
-        notes.extend(reason.map(|reason| format!("The budget is {}: {reason}.", ByteSize(bytes))));
+    fn tiers_on_cpu(
+        &mut self,
+        shares: Shares,
+        notes: &mut Vec<String>,
+    ) -> Result<offramp_sched::Builder, Error> {
+        let bytes = shares.budget_bytes;
         if self.host_budget.is_some() {
             notes.push("The host budget is for memory behind a GPU, so it is not used.".into());
         }
-        self.place(None, bytes, notes)?;
+        self.place(None, bytes + shares.kv_bytes, notes)?;
         let loan = self.placement.on_node(|| self.borrow(bytes, bytes, None, notes))?;
         let host = self.host_store(bytes, self.placement.pool(), loan.as_ref(), notes)?;
         self.with_last_tier(offramp_sched::Runtime::builder(host), loan)
+    }
+
+    /// Keys and values have tiers of their own, so that the budget stays the weights' alone, and so
+    /// that they spill to a local disk whatever the weights stream from.
+    fn kv_scheduler(&self, bytes: u64) -> Result<offramp_sched::Runtime, Error> {
+        let host = self.host_store(bytes, self.placement.pool(), None, &mut Vec::new())?;
+        Ok(self.with_last_tier(offramp_sched::Runtime::builder(host), None)?.build())
     }
 
     /// Chooses the node, the NIC and the drive, for the GPU at a PCI address or for the CPU.

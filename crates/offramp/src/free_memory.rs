@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::thread::available_parallelism;
 
+use bytesize::ByteSize;
+
 use crate::kernel_file;
 
 pub(crate) const MIN_LEFT_BYTES: u64 = 128 << 20;
@@ -20,6 +22,12 @@ pub(crate) struct FreeMemory {
     pub(crate) bytes: u64,
     /// What sets the limit, to follow "free".
     pub(crate) source: String,
+}
+
+impl FreeMemory {
+    pub(crate) fn in_words(&self) -> String {
+        format!("{} is free {}", ByteSize(self.bytes), self.source)
+    }
 }
 
 /// One cgroup version's names for things.

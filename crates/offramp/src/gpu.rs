@@ -8,13 +8,16 @@ use offramp_plan::CyclicPlanner;
 use offramp_transfer::{Space, StoreKind};
 
 use crate::free_memory::{FreeMemory, free_memory};
+use crate::shares::Sequence;
 use crate::sizing::{HOST_MARGIN, Margin, Needs, resolve};
-use crate::{Builder, Error, Runtime};
+use crate::{Budget, Builder, Error, Runtime};
 
 /// cuBLAS and the loaded kernels take their part of this too.
 const GPU_MARGIN: Margin = (8, 1 << 30);
 /// The host memory that a model needs beyond what is kept there, for blocks to pass through.
 const STAGING_BYTES: u64 = 256 << 20;
+/// What a memory limit leaves for the kernels that CUDA's libraries load into the host when they are first used.
+const LIBRARY_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Gpu {
@@ -43,7 +46,12 @@ impl Builder {
         notes: &mut Vec<String>,
     ) -> Result<offramp_sched::Builder, Error> {
         let source = format!("on cuda:{} ({})", device.index(), device.name());
-        let free = FreeMemory { bytes: device.free_bytes()?, source };
+        let (mut free, sequence) =
+            (FreeMemory { bytes: device.free_bytes()?, source }, self.sequence());
+        if self.budget.is_none() && self.sequence_tokens.is_some() {
+            free.bytes -= (sequence.kv_bytes / self.kv_narrowing()).min(free.bytes / 4 * 3);
+            free.source += " beside the keys and values";
+        }
         let (bytes, reason) = resolve(self.budget, self.needs, Some(free), GPU_MARGIN)?;
         notes.extend(reason.map(|reason| format!("The budget is {}: {reason}.", ByteSize(bytes))));
         // A copy takes microseconds, so it takes many in the queue to cover one wake-up.
@@ -55,8 +63,17 @@ impl Builder {
             let kept = if streamed > 0 { streamed + bytes.min(8 * lookahead) } else { 0 };
             Needs { resident_bytes: kept + STAGING_BYTES.min(needs.resident_bytes), ..needs }
         });
+        // Keys, values and activations are on the GPU.
+        let in_host = Sequence { other_bytes: sequence.other_bytes, ..Sequence::default() };
+        let libraries = if self.needs.is_some() { LIBRARY_BYTES } else { 0 };
+        let limited = self.shares_of_limit(self.host_budget, needs, in_host, libraries)?;
+        notes.extend(limited.map(|shares| {
+            format!("The memory limit leaves a host budget of {}.", ByteSize(shares.budget_bytes))
+        }));
+        let host_budget =
+            limited.map(|shares| Budget::Bytes(shares.budget_bytes)).or(self.host_budget);
         let (host_bytes, reason) =
-            resolve(self.host_budget, needs, free_memory(Path::new("/")), HOST_MARGIN).map_err(
+            resolve(host_budget, needs, free_memory(Path::new("/")), HOST_MARGIN).map_err(
                 |cause| Error::new(cause.kind(), format_args!("in host memory, {cause}")),
             )?;
         notes.extend(
@@ -74,6 +91,17 @@ impl Builder {
         let tiers = offramp_sched::Runtime::builder(memory)
             .planner(CyclicPlanner::with_lookahead(lookahead));
         self.with_last_tier(tiers.tier(host, engine), loan)
+    }
+
+    /// How many times smaller than float32 a GPU's keys and values are, which have the weights' type.
+    fn kv_narrowing(&self) -> u64 {
+        #[cfg(feature = "candle")]
+        if let Some(checkpoint) = &self.checkpoint
+            && checkpoint.tensors().values().all(|tensor| tensor.dtype != "F32")
+        {
+            return 2;
+        }
+        1
     }
 }
 

@@ -14,6 +14,7 @@ mod free_memory;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod kernel_file;
+mod limit;
 #[cfg(feature = "candle")]
 mod loading;
 mod placement;
@@ -21,8 +22,10 @@ mod placement;
 pub mod prefix_cache;
 mod remote;
 pub mod report;
+mod resident;
 mod runtime;
 mod scratch;
+mod shares;
 mod sizing;
 #[cfg(feature = "text")]
 pub mod text;
@@ -55,4 +58,5 @@ pub use offramp_transfer as transfer;
 pub use offramp_valkey as valkey;
 pub use placement::{Pick, Placement};
 pub use remote::Remote;
+pub use resident::peak_resident_bytes;
 pub use runtime::Runtime;

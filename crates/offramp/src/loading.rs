@@ -76,6 +76,7 @@ impl Builder {
         let Footprint { weight_bytes, smallest_budget_bytes, resident_budget_bytes, .. } =
             model.footprint;
         self.checkpoint = Some(model.checkpoint.clone());
+        self.config = Some(model.config.clone());
         self.needs = Some(Needs {
             weight_bytes,
             smallest_bytes: smallest_budget_bytes,
@@ -111,7 +112,13 @@ impl Runtime {
     /// Plans `model`'s passes, loads what stays resident, and returns its decoder.
     pub fn load(&self, model: &Model) -> Result<Decoder, Error> {
         let weights = self.serve(model.checkpoint.reopen(self.io_mode)?)?;
-        let decoder = Decoder::new(&model.config, &weights)?;
+        let mut decoder = Decoder::new(&model.config, &weights)?;
+        if self.tokens_per_pass > 0 {
+            decoder = decoder.with_tokens_per_pass(self.tokens_per_pass);
+        }
+        if let Some(kv) = &self.kv {
+            decoder = decoder.with_kv_in(kv, kv.budget_bytes())?;
+        }
         self.preload();
         Ok(decoder)
     }

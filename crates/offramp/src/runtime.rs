@@ -12,6 +12,10 @@ use crate::placement::Placement;
 #[derive(Clone, Debug)]
 pub struct Runtime {
     pub(crate) scheduler: offramp_sched::Runtime,
+    pub(crate) kv: Option<offramp_sched::Runtime>,
+    /// Zero leaves the decoder's default.
+    #[cfg(feature = "candle")]
+    pub(crate) tokens_per_pass: usize,
     pub(crate) notes: Vec<String>,
     #[cfg(feature = "candle")]
     pub(crate) io_mode: offramp_transfer::IoMode,
@@ -40,6 +44,12 @@ impl Runtime {
     /// Its NUMA node, NIC and spill folder, with the reasons.
     pub fn placement(&self) -> &Placement {
         &self.placement
+    }
+
+    /// The scheduler that holds its decoders' keys and values, if they have a budget of their own:
+    /// under [a limit](Builder::memory), or when a default budget cannot leave room for all of them.
+    pub fn kv_scheduler(&self) -> Option<&offramp_sched::Runtime> {
+        self.kv.as_ref()
     }
 
     pub(crate) fn expect_disk(&self, path: &Path) {

@@ -6,7 +6,7 @@ use crate::ErrorKind::{BudgetTooSmall, InvalidRequest, Io, NoSpace};
 use crate::free_memory::{FreeMemory, MIN_LEFT_BYTES};
 use crate::{Budget, Error};
 
-/// What a default budget leaves free for activations, the KV cache and everyone else: one part in
+/// What a default budget leaves free for everyone else: one part in
 /// so many, and at least so many bytes.
 pub(crate) type Margin = (u64, u64);
 pub(crate) const HOST_MARGIN: Margin = (4, MIN_LEFT_BYTES);
@@ -20,12 +20,17 @@ pub(crate) struct Needs {
     pub(crate) resident_bytes: u64,
 }
 
+/// What may be taken of `free` bytes when no budget is given.
+pub(crate) fn default_bytes(free: u64, (parts, min_left): Margin) -> u64 {
+    free - (free / parts).max(min_left.min(free / 4 * 3))
+}
+
 /// The budget in bytes, and why if it was not given.
 pub(crate) fn resolve(
     budget: Option<Budget>,
     needs: Option<Needs>,
     free: Option<FreeMemory>,
-    (parts, min_left): Margin,
+    margin: Margin,
 ) -> Result<(u64, Option<String>), Error> {
     let refusal = |kind, message: &str| Err(Error::new(kind, message));
     let asked = match (budget, needs, &free) {
@@ -37,9 +42,7 @@ pub(crate) fn resolve(
         (Some(Budget::Percent(_)), None, _) => {
             return refusal(InvalidRequest, "a budget in percent needs a model: call `for_model`");
         }
-        (None, _, Some(free)) => {
-            free.bytes - (free.bytes / parts).max(min_left.min(free.bytes / 4 * 3))
-        }
+        (None, _, Some(free)) => default_bytes(free.bytes, margin),
         (None, _, None) => {
             return refusal(Io, "/proc does not say how much memory is free: set a budget");
         }
@@ -56,7 +59,7 @@ pub(crate) fn resolve(
     }
     let bytes = asked.min(resident);
     let Some(free) = free else { return Ok((bytes, None)) };
-    let is_free = format!("{} is free {}", ByteSize(free.bytes), free.source);
+    let is_free = free.in_words();
     if bytes > free.bytes {
         return refusal(
             NoSpace,

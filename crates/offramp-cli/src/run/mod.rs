@@ -9,8 +9,10 @@ mod record;
 mod report;
 mod sampling;
 
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -21,6 +23,7 @@ use bytesize::ByteSize;
 use generate::Request;
 use offramp::calibration::Profile;
 use offramp::candle::Sampler;
+use offramp::prefix_cache::PrefixCache;
 use offramp::rdma::Client;
 use offramp::text::Tokenizer;
 use offramp::{Budget, Model, Remote, Runtime};
@@ -29,12 +32,17 @@ use output::Output;
 use report::Report;
 
 use crate::files::Inputs;
+use crate::kv::Location;
 use crate::progress::Progress;
 
 const SYNTHETIC_SEED: u64 = 0;
 const SYNTHETIC_PROMPT: [u32; 4] = [1, 2, 3, 4];
 /// How long a server gets to free the weights. Any that are left expire.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
+/// The part of a compute thread's stack that is touched, and malloc's cache for it.
+const THREAD_BYTES: u64 = 96 << 10;
+/// For a remote tier's threads, connections and libraries.
+const REMOTE_BYTES: u64 = 8 << 20;
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let remote = options.remote.as_deref().map(|url| remote(url, options)).transpose()?;
@@ -57,7 +65,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
                 "No model was named, so this one has {} of random weights.",
                 ByteSize(model.footprint().weight_bytes)
             );
-            (model, options.budget.or(Some(Budget::Percent(25.0))))
+            (model, options.budget.or(options.memory.is_none().then_some(Budget::Percent(25.0))))
         }
     };
     let (description, max_tokens) = (model.config().description(), options.tokens as usize);
@@ -81,9 +89,23 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         prompt,
         max_tokens,
         stop_ids: if options.ignore_eos { &[] } else { model.config().stop_ids() },
+        // A recording grows with every pass.
+        recorded_parts: match (options.files.are_wanted(), options.memory) {
+            (false, _) => 0,
+            (true, Some(_)) => 1,
+            (true, None) => usize::MAX,
+        },
     };
 
-    let runtime = build_runtime(options, &model, budget, remote.clone())?;
+    let mut builder =
+        builder(options, &model, budget).sequence_tokens(request.prompt.len() + max_tokens - 1);
+    if let Some(client) = remote.clone() {
+        builder = builder.remote(client, 0);
+    }
+    if let Some(ByteSize(bytes)) = options.memory {
+        builder = builder.memory(bytes).leaving(later_bytes(options, &model, kv_cache.as_ref())?);
+    }
+    let runtime = builder.build()?;
     runtime.placement().on_node(|| crate::start_threads(options.threads))?;
     runtime.notes().iter().chain(&notice).for_each(|sentence| note!("{sentence}"));
     let kv_cache = kv_cache.map(|place| loading(&runtime, || place.load(&runtime, &model)));
@@ -102,7 +124,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     if !prompt_fits {
         warn("prompt");
     }
-    options.files.start(&runtime, request.prompt.len());
     let stream = tokenizer.as_ref().map(|tokenizer| tokenizer.stream(&request.prompt));
     let mut output = Output::new(stream, text.filter(|_| !options.prompt.is_chat()), !json);
     let generation = request.run(&runtime, decoder, kv_cache.as_ref(), |id| output.push(id));
@@ -115,17 +136,22 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     report.seed = sampling.temperature.filter(|&temperature| temperature > 0.0).map(|_| seed);
     let title =
         options.model.as_ref().map_or("A synthetic model".into(), |name| name.to_string_lossy());
-    // A disk that has filled up since the check must not cost the result too.
-    let written = options.files.write(&runtime, &title, &report);
+    let recording = runtime.recording();
+    // First, so that the files are made in the memory that this frees.
     drop((kv_cache, uncached, runtime));
+    // A disk that has filled up since the check must not cost the result too.
+    let written = options.files.write(recording, &title, &report);
     if let Some(Remote::Valkey(client)) = remote {
         client.wait_for_stores(PATIENCE_AT_EXIT);
     }
 
-    if folder.is_none() {
-        let runtime = build_runtime(options, &model, Some(Budget::Percent(100.0)), None)?;
+    if folder.is_none() && options.memory.is_some() {
+        note!("The tokens are not checked, since a resident run is not kept within --memory.");
+    } else if folder.is_none() {
+        let runtime = self::builder(options, &model, Some(Budget::Percent(100.0))).build()?;
         let decoder = loading(&runtime, || runtime.load(&model))?;
-        let resident = request.run(&runtime, &decoder, None, |_| Ok(()))?;
+        let resident =
+            Request { recorded_parts: 0, ..request }.run(&runtime, &decoder, None, |_| Ok(()))?;
         ensure!(
             resident.tokens == report.tokens,
             "the tokens differ from a resident run's, {:?}",
@@ -133,6 +159,8 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         );
         report.equals_resident_run = Some(true);
     }
+    report.memory_bytes = options.memory.map(|size| size.as_u64());
+    report.peak_resident_bytes = offramp::peak_resident_bytes();
     match json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?,
         false => _ = write!(io::stderr(), "\n{report}"),
@@ -186,12 +214,19 @@ fn locate(model: &Path) -> Result<PathBuf> {
     crate::hub::download(&model.to_string_lossy())
 }
 
-fn build_runtime(
-    options: &Options,
-    model: &Model,
-    budget: Option<Budget>,
-    remote: Option<Remote>,
-) -> Result<Runtime> {
+/// What this command takes after the runtime is built, beyond what the runtime counts.
+fn later_bytes(options: &Options, model: &Model, kv_cache: Option<&Location>) -> Result<u64> {
+    let cache = kv_cache.map(|place| {
+        let files = place.folder().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let stored = files.flat_map(|file| file.metadata()).map(|file| 512 * file.blocks());
+        PrefixCache::memory_bytes(model, stored.sum())
+    });
+    let threads = u64::from(options.threads.unwrap_or(0)) * THREAD_BYTES;
+    let remote = if options.remote.is_some() { REMOTE_BYTES } else { 0 };
+    Ok(cache.transpose()?.unwrap_or(0) + threads + remote)
+}
+
+fn builder(options: &Options, model: &Model, budget: Option<Budget>) -> offramp::Builder {
     let mut builder = Runtime::builder()
         .for_model(model)
         .device(options.device)
@@ -199,8 +234,5 @@ fn build_runtime(
         .nic(options.nic.clone())
         .io_mode(options.io.into());
     builder = options.host_budget.into_iter().fold(builder, offramp::Builder::host_budget);
-    if let Some(client) = remote {
-        builder = builder.remote(client, 0);
-    }
-    Ok(budget.into_iter().fold(builder, offramp::Builder::budget).build()?)
+    budget.into_iter().fold(builder, offramp::Builder::budget)
 }

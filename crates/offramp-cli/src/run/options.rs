@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum, value_parser};
 use offramp::Pick;
 use offramp::transfer::IoMode;
@@ -14,6 +15,9 @@ pub(crate) struct Options {
     /// Memory for weights where they are computed with: a size such as 6GiB, or a share of the checkpoint such as 25% [default: from free memory]
     #[arg(long, value_name = "SIZE|N%")]
     pub(super) budget: Option<Budget>,
+    /// The most that the whole process has resident, such as 8GiB. Keys and values that do not fit spill to disk
+    #[arg(long, value_name = "SIZE")]
+    pub(super) memory: Option<ByteSize>,
     /// RAM for weights behind a GPU, in the same form [default: from free memory]
     #[arg(long, value_name = "SIZE|N%")]
     pub(super) host_budget: Option<Budget>,

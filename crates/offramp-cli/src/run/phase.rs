@@ -5,6 +5,8 @@ use std::iter::zip;
 use offramp::report::plain_name;
 use offramp::sched::Stats;
 
+use super::generate::KV;
+
 /// Waiting for less than this share of the time is not what limits a phase.
 const NOTICEABLE: f64 = 0.1;
 
@@ -12,6 +14,7 @@ pub(super) struct Verdict {
     pub(super) stall_seconds: f64,
     /// The tier whose reading set the pace, unless compute did.
     slowest_source: Option<String>,
+    moved_kv: bool,
 }
 
 impl Verdict {
@@ -25,7 +28,10 @@ impl Verdict {
         let limit = busiest.filter(|&(busy, _)| {
             stall_seconds > NOTICEABLE * seconds || on_gpu && busy > (1.0 - NOTICEABLE) * seconds
         });
+        let is_kv = |tier: usize| after.tiers[tier].name.starts_with(KV);
+        let mut links = zip(&before.links, &after.links);
         Self {
+            moved_kv: links.any(|(before, link)| link.bytes > before.bytes && is_kv(link.from)),
             stall_seconds,
             slowest_source: limit.map(|(_, tier)| after.tiers[tier].name.clone()),
         }
@@ -37,9 +43,10 @@ impl Verdict {
 
     pub(super) fn in_words(&self) -> String {
         format!(
-            "{}; waited {:.2} s for weights",
+            "{}; waited {:.2} s for weights{}",
             plain_name(&self.limited_by()),
-            self.stall_seconds
+            self.stall_seconds,
+            if self.moved_kv { ", keys and values" } else { "" }
         )
     }
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use offramp::Runtime;
-use offramp::candle::Decoder;
 use offramp::report::{Report, speed_against_budget};
 use offramp::sched::Recording;
 
@@ -39,14 +38,17 @@ impl Files {
         inputs.check(self.paths().into_iter().flatten())
     }
 
-    pub(super) fn start(&self, runtime: &Runtime, prompt_tokens: usize) {
-        if self.paths().iter().any(|path| path.is_some()) {
-            runtime.record(passes_to_record(prompt_tokens));
-        }
+    pub(super) fn are_wanted(&self) -> bool {
+        self.paths().iter().any(|path| path.is_some())
     }
 
-    pub(super) fn write(&self, runtime: &Runtime, title: &str, run: &super::Report) -> Result<()> {
-        let Some(Recording { trace, machine, timeline, .. }) = runtime.recording() else {
+    pub(super) fn write(
+        &self,
+        recording: Option<Recording>,
+        title: &str,
+        run: &super::Report,
+    ) -> Result<()> {
+        let Some(Recording { trace, machine, timeline, .. }) = recording else {
             return Ok(());
         };
         let report = Report::new(title, &trace, &machine, &timeline)?.measured();
@@ -67,17 +69,17 @@ impl Files {
 
 /// The names of the last `count` passes that were recorded. The prompt's last one gives the first token.
 fn pass_names(run: &super::Report, count: usize) -> Vec<String> {
-    let parts =
-        (run.prompt_tokens - run.cached_prompt_tokens).div_ceil(Decoder::MAX_TOKENS_PER_PASS);
+    let parts = (run.prompt_tokens - run.cached_prompt_tokens).div_ceil(run.tokens_per_pass);
     let prompt = (1..=parts).map(|part| match parts {
         1 => "Prompt".into(),
         _ => format!("Prompt, part {part}"),
     });
     let tokens = (2..=run.tokens.len()).map(|token| format!("Token {token}"));
-    let mut names = Vec::from_iter(prompt.chain(tokens).take(passes_to_record(run.prompt_tokens)));
+    let mut names = Vec::from_iter(prompt.chain(tokens).take(parts - 1 + TOKENS));
     names.split_off(names.len().saturating_sub(count))
 }
 
-fn passes_to_record(prompt_tokens: usize) -> usize {
-    TOKENS + prompt_tokens.saturating_sub(1) / Decoder::MAX_TOKENS_PER_PASS
+/// Records the `parts` that are left of the prompt, and the first tokens.
+pub(super) fn start(runtime: &Runtime, parts: usize) {
+    runtime.record(parts - 1 + TOKENS);
 }

@@ -7,7 +7,7 @@ use offramp::transfer::printable;
 use offramp::{Model, Runtime};
 use serde::Serialize;
 
-use super::generate::{Generation, StopReason};
+use super::generate::{self, Generation, StopReason};
 use super::phase::Verdict;
 use crate::speed::{duration, pace};
 
@@ -28,6 +28,11 @@ pub(super) struct Report {
     weight_bytes: u64,
     budget_bytes: u64,
     peak_bytes: u64,
+    kv_bytes: u64,
+    kv_budget_bytes: Option<u64>,
+    pub(super) memory_bytes: Option<u64>,
+    pub(super) peak_resident_bytes: Option<u64>,
+    pub(super) tokens_per_pass: usize,
     pub(super) prompt_tokens: usize,
     pub(super) cached_prompt_tokens: usize,
     prompt_seconds: f64,
@@ -46,7 +51,7 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn new(generation: Generation, runtime: &Runtime, model: &Model) -> Self {
-        let stats = runtime.stats();
+        let stats = generate::stats(runtime);
         let decoding = &generation.seconds[usize::from(generation.seconds.len() > 1)..];
         let ([start, middle, end], on_gpu) = (&generation.stats, runtime.gpu().is_some());
         let prompt = Verdict::new([start, middle], generation.seconds[0], on_gpu);
@@ -71,6 +76,11 @@ impl Report {
             weight_bytes: model.footprint().weight_bytes,
             budget_bytes: stats.tiers[0].capacity_bytes,
             peak_bytes: stats.tiers[0].peak_bytes,
+            kv_bytes: generation.kv_bytes,
+            kv_budget_bytes: runtime.kv_scheduler().map(|scheduler| scheduler.budget_bytes()),
+            memory_bytes: None,
+            peak_resident_bytes: None,
+            tokens_per_pass: generation.tokens_per_pass,
             prompt_tokens: generation.prompt_tokens,
             cached_prompt_tokens: generation.cached_prompt_tokens,
             prompt_seconds: generation.seconds[0],
@@ -108,7 +118,22 @@ impl fmt::Display for Report {
         let (budget, weights, peak) =
             (ByteSize(self.budget_bytes), ByteSize(self.weight_bytes), ByteSize(self.peak_bytes));
         row("device", self.device.clone())?;
-        row("budget", format!("{budget}, {share:.0}% of {weights} of weights; peak {peak}"))?;
+        if let Some(peak) = self.peak_resident_bytes.map(ByteSize) {
+            let limit = self.memory_bytes.map(|bytes| format!(" of {}", ByteSize(bytes)));
+            row(
+                "memory",
+                format!("peak {peak}{} for the whole process", limit.unwrap_or_default()),
+            )?;
+        }
+        row("budget", format!("{budget}, {share:.0}% of {weights} of weights; {peak} of it used"))?;
+        let place = match self.kv_budget_bytes {
+            Some(room) if room < self.kv_bytes => {
+                format!("in {} of RAM and on disk", ByteSize(room))
+            }
+            Some(room) => format!("in {} of their own", ByteSize(room)),
+            None => "on top of the budget".into(),
+        };
+        row("context", format!("{} of keys and values, {place}", ByteSize(self.kv_bytes)))?;
         let (count, time) = (self.prompt_tokens, duration(self.prompt_seconds));
         row(
             "prompt",

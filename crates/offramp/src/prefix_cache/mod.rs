@@ -2,6 +2,8 @@
 
 mod identity;
 
+use std::thread::available_parallelism;
+
 use identity::Identity;
 use offramp_candle::{Context, Decoder};
 use offramp_kv::{Builder, KvCache, Namespace, Sequence};
@@ -10,6 +12,12 @@ use offramp_transfer::{HostStore, aligned_window};
 use crate::{Error, ErrorKind, Model, Runtime};
 
 const BLOCK_TOKENS: usize = 16;
+/// What hashing a checkpoint takes for each of its threads, and how many of those there can be.
+const HASHING: (u64, usize) = (4 << 20, 8);
+/// What a folder's index takes for each block while it is read.
+const RECORD_BYTES: u64 = 512;
+/// For the cache's threads, its connections, and merging a folder's files.
+const OTHER_BYTES: u64 = 6 << 20;
 
 /// A model's [`Decoder`] with its [`KvCache`]. Any number of threads may share it.
 ///
@@ -66,7 +74,18 @@ impl PrefixCache {
         })
     }
 
-    /// The same with the cache inside `runtime`'s budget, so `configure` may also give it a capacity there.
+    /// The most memory that [`load`](Self::load) adds to a decoder's, with a folder that holds
+    /// `stored_bytes`. It is what to [leave](crate::Builder::leaving) of a limit.
+    pub fn memory_bytes(model: &Model, stored_bytes: u64) -> Result<u64, Error> {
+        let shape = model.config().description().decoder()?;
+        let block = (BLOCK_TOKENS * 8 * shape.layers * shape.kv_heads * shape.head_size) as u64;
+        let transit = KvCache::BATCHES_IN_TRANSIT as u64 * aligned_window(0..block).end;
+        let threads = available_parallelism().map_or(1, usize::from).min(HASHING.1) as u64;
+        // The hashing is over before the cache is opened.
+        Ok((threads * HASHING.0).max(transit + stored_bytes / block * RECORD_BYTES + OTHER_BYTES))
+    }
+
+    /// The same as [`load`](Self::load), with the cache inside `runtime`'s budget, so `configure` may also give it a capacity there.
     pub fn load_sharing_budget(
         runtime: &Runtime,
         model: &Model,
