@@ -26,12 +26,25 @@ pub struct Linear {
 impl Linear {
     /// The outputs for `inputs`, token by token.
     pub(crate) fn apply(&self, inputs: &[f32]) -> Result<Vec<f32>, Error> {
-        let (width, tokens) = (self.weight.layout.rows, inputs.len() / self.weight.columns());
-        if tokens == 0 {
-            return Ok(Vec::new());
+        let tokens = inputs.len() / self.weight.columns();
+        let mut outputs = vec![0.0; self.weight.layout.rows * tokens];
+        if tokens > 0 {
+            let mut scratch = vec![0.0; if tokens > 1 { outputs.len() } else { 0 }];
+            self.apply_into(inputs, &mut scratch, &mut outputs)?;
         }
+        Ok(outputs)
+    }
+
+    /// The same into `outputs`. Several tokens need a `scratch` that is at least as long.
+    pub(crate) fn apply_into(
+        &self,
+        inputs: &[f32],
+        scratch: &mut [f32],
+        outputs: &mut [f32],
+    ) -> Result<(), Error> {
+        let tokens = inputs.len() / self.weight.columns();
         // Row by row, so that each block and each thread fills one contiguous part.
-        let mut by_row = vec![0.0; width * tokens];
+        let by_row = if tokens == 1 { &mut *outputs } else { &mut scratch[..outputs.len()] };
         let row_bytes = self.weight.layout.row_bytes;
         let task_rows = (TASK_BYTES / row_bytes).max(1).next_multiple_of(TASK_ROW_MULTIPLE);
         self.weight.for_each_block(|range, rows| {
@@ -51,7 +64,10 @@ impl Linear {
                 }
             })?;
         }
-        Ok(if tokens == 1 { by_row } else { transpose(&by_row, tokens) })
+        if tokens > 1 {
+            transpose(&scratch[..outputs.len()], tokens, outputs);
+        }
+        Ok(())
     }
 
     /// The same with candle's kernels.
@@ -64,10 +80,10 @@ impl Linear {
     }
 }
 
-fn transpose(by_row: &[f32], tokens: usize) -> Vec<f32> {
+fn transpose(by_row: &[f32], tokens: usize, by_token: &mut [f32]) {
     // A cache line of the source.
     const BAND: usize = 16;
-    let (width, mut by_token) = (by_row.len() / tokens, vec![0.0; by_row.len()]);
+    let width = by_row.len() / tokens;
     by_token.par_chunks_mut(BAND * width).enumerate().for_each(|(band, outputs)| {
         for (row, values) in by_row.chunks(tokens).enumerate() {
             for (output, &value) in zip(outputs.chunks_exact_mut(width), &values[band * BAND..]) {
@@ -75,7 +91,6 @@ fn transpose(by_row: &[f32], tokens: usize) -> Vec<f32> {
             }
         }
     });
-    by_token
 }
 
 impl Module for Linear {

@@ -25,21 +25,19 @@ impl HeadCache {
     }
 }
 
-/// Adds the new tokens' keys and values to one layer's `cache`, and attends with their queries.
+/// Adds the new tokens' keys and values to one layer's `cache`, and attends with their queries. `output` starts as zeros.
 pub(super) fn attend(
     config: &Hyperparameters,
     cache: &mut [HeadCache],
-    queries: &[f32],
-    keys: &[f32],
-    values: &[f32],
-) -> Vec<f32> {
+    [queries, keys, values]: [&[f32]; 3],
+    output: &mut [f32],
+) {
     let (size, group) = (config.head_size, config.heads / config.kv_heads);
     let past = cache[0].keys.len() / size;
     for (index, (key, value)) in zip(keys.chunks(size), values.chunks(size)).enumerate() {
         cache[index % config.kv_heads].keys.extend(key);
         cache[index % config.kv_heads].values.extend(value);
     }
-    let mut output = vec![0.0; queries.len()];
     let groups =
         queries.par_chunks(group * size).zip(output.par_chunks_mut(group * size)).enumerate();
     let groups = groups.with_min_len(TASK_WORK / (group * cache[0].keys.len()));
@@ -54,5 +52,4 @@ pub(super) fn attend(
             kernel::add_weighted(scores, &head.values, output);
         }
     });
-    output
 }

@@ -10,6 +10,7 @@ use candle_core::{DType, Tensor};
 use offramp_model::Hyperparameters;
 
 use super::attention::HeadCache;
+use super::on_cpu::elements_per_token;
 use super::on_device::extend;
 use super::pages::Pages;
 use super::{Decoder, rope};
@@ -18,8 +19,6 @@ use crate::{Error, ErrorKind};
 
 /// Raised only when a wrong formula is corrected, which turns every stored block into a miss.
 const FORMULAS: u32 = 1;
-/// About how many copies of a token's two widths a layer holds at once.
-const ACTIVATIONS: usize = 5;
 
 /// One sequence's keys and values so far, for one [`Decoder`].
 ///
@@ -199,9 +198,8 @@ impl Decoder {
         let elements = more * self.config.head_size;
         let mut lists =
             context.heads.iter_mut().flat_map(|head| [&mut head.keys, &mut head.values]);
-        let inner = self.model.layers[0].gate.weight.layout.rows;
         let activations =
-            more.min(self.tokens_per_pass) * ACTIVATIONS * (inner + self.config.hidden);
+            more.min(self.tokens_per_pass) * elements_per_token(&self.config, self.inner());
         let reserved = lists.try_for_each(|list| match list.capacity() - list.len() < elements {
             // Doubling would ask for as much again as a long prompt took.
             true => list.try_reserve_exact(elements.max(list.len() / 8)),

@@ -24,16 +24,18 @@ struct Batch {
     pages: Range<usize>,
 }
 
-/// Adds the keys and values of the tokens after `past` to `layer`'s pages, and attends with their queries.
+/// Adds the keys and values of the tokens after `past` to `layer`'s pages, and attends with their
+/// queries. `output` starts as zeros.
 ///
-/// It keeps up to `max_scores` scores at a time, or those of one token's use of one head.
+/// `scores` grows up to `max_scores`, or to those of one token's use of one head.
 pub(super) fn attend(
     config: &Hyperparameters,
     cache: &mut Pages,
     (layer, past): (usize, usize),
-    max_scores: usize,
+    (scores, max_scores): (&mut Vec<f32>, usize),
     [queries, keys, values]: [&[f32]; 3],
-) -> Result<Vec<f32>, Error> {
+    output: &mut [f32],
+) -> Result<(), Error> {
     let Hyperparameters { layers, kv_heads, head_size: size, .. } = *config;
     let (group, count) = (config.heads / kv_heads, keys.len() / (kv_heads * size));
     let lists_of = |layer: usize| 2 * kv_heads * layer..2 * kv_heads * (layer + 1);
@@ -67,8 +69,9 @@ pub(super) fn attend(
     };
 
     let mut batches = batches.peekable();
-    let mut scores = vec![0.0; most_heads * most_tokens * stride];
-    let mut output = vec![0.0; queries.len()];
+    let needed = scores.len().max(most_heads * most_tokens * stride);
+    scores.reserve_exact(needed - scores.len());
+    scores.resize(needed, 0.0);
     while let Some(batch) = batches.next() {
         let lease = cache.read(lists(&batch), batch.pages.clone())?;
         match batches.peek() {
@@ -110,5 +113,5 @@ pub(super) fn attend(
             }
         });
     }
-    Ok(output)
+    Ok(())
 }

@@ -4,6 +4,7 @@ use offramp_model::Hyperparameters;
 use offramp_transfer::ALIGNMENT;
 
 use super::Config;
+use super::on_cpu::elements_per_token;
 use super::pages::{MIN_PAGES, PAGE_TOKENS};
 
 /// The scheduler's records of a page and ours, with the slack of lists that grow by doubling.
@@ -31,16 +32,13 @@ pub struct SequenceFootprint {
 impl Config {
     /// What a sequence of `tokens` takes, its prompt included.
     pub fn sequence_footprint(&self, tokens: usize) -> SequenceFootprint {
-        let Hyperparameters { hidden, layers, heads, kv_heads, head_size, .. } =
-            self.hyperparameters;
+        let Hyperparameters { layers, heads, kv_heads, head_size, .. } = self.hyperparameters;
         let rows = |name: &str| {
             let part = self.description.parts().iter().find(|part| part.name.ends_with(name));
             part.map_or(0, |part| part.shape[0] as usize)
         };
         let (inner, vocabulary) = (rows("gate_proj.weight"), rows("embed_tokens.weight"));
-        // A product is there twice while it is transposed. Scores get as much room as the gates.
-        let attention = (2 * heads + 4 * kv_heads) * head_size + inner;
-        let per_token = 5 * hidden + attention.max(3 * inner) + head_size;
+        let per_token = elements_per_token(&self.hyperparameters, inner);
 
         // No machine has room for more, and the products below cannot overflow.
         let tokens = tokens.min(1 << 34) as u64;
