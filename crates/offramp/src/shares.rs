@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 /// the pages of system libraries, and the gaps between small allocations.
 const OVERHEAD_BYTES: u64 = 4 * MIB;
 /// The part of a compute thread's stack that is touched, and malloc's cache for it.
-const THREAD_BYTES: u64 = 96 << 10;
+const THREAD_BYTES: u64 = 64 << 10;
 /// What the scheduler takes for each block of weights while it plans or records.
 const RECORD_BYTES: u64 = 4 << 10;
 /// A process that is started again measures a little differently.
@@ -127,7 +127,11 @@ impl Limit<'_> {
     fn refusal(&self, needed: u64) -> Error {
         let cause = match self.peak_bytes > needed {
             true => format!("has already had {} resident", ByteSize(self.peak_bytes)),
-            false => format!("needs {} before the model runs", ByteSize(self.taken_bytes)),
+            false => format!(
+                "takes {} itself, and {} more for the least budget and the sequence",
+                ByteSize(self.taken_bytes),
+                ByteSize(needed - self.taken_bytes)
+            ),
         };
         // A peak depends on where malloc happened to put things.
         let smallest =

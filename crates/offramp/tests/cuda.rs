@@ -46,6 +46,18 @@ mod cuda {
 
     #[test]
     #[ignore = "needs a GPU or the stand-in: `cargo xtask matrix`"]
+    fn a_memory_limit_sets_the_host_budget() {
+        let builder = Runtime::builder().device(Device::Cuda(0)).budget(Budget::Bytes(2 << 20));
+        let refusal = builder.clone().memory(1).build().unwrap_err().to_string();
+        let smallest: u64 = refusal.rsplit(' ').nth(1).unwrap().parse().unwrap();
+        let limit = smallest + (256 << 20);
+        let tiers = builder.memory(limit).build().unwrap().stats().tiers;
+        assert_eq!(tiers[0].capacity_bytes, 2 << 20);
+        assert!((1 << 20..limit - (4 << 20)).contains(&tiers[1].capacity_bytes));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU or the stand-in: `cargo xtask matrix`"]
     fn a_budget_or_an_index_too_large_is_refused_with_what_there_is() {
         for (builder, kind, words) in [
             (on_gpu(1 << 50, 1 << 20), ErrorKind::NoSpace, "is free on cuda:0"),

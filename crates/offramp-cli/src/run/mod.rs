@@ -40,7 +40,7 @@ const SYNTHETIC_PROMPT: [u32; 4] = [1, 2, 3, 4];
 /// How long a server gets to free the weights. Any that are left expire.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
 /// The part of a compute thread's stack that is touched, and malloc's cache for it.
-const THREAD_BYTES: u64 = 96 << 10;
+const THREAD_BYTES: u64 = 64 << 10;
 /// For a remote tier's threads, connections and libraries.
 const REMOTE_BYTES: u64 = 8 << 20;
 
@@ -97,8 +97,12 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         },
     };
 
+    let context = description.longest_context().unwrap_or(u64::MAX);
+    // A huge --tokens means "until it stops", which a default budget should not give half its room to.
+    let is_open_ended = !options.ignore_eos && options.memory.is_none();
+    let reply = if is_open_ended { context.min(max_tokens as u64) as usize } else { max_tokens };
     let mut builder =
-        builder(options, &model, budget).sequence_tokens(request.prompt.len() + max_tokens - 1);
+        builder(options, &model, budget).sequence_tokens(request.prompt.len() + reply - 1);
     if let Some(client) = remote.clone() {
         builder = builder.remote(client, 0);
     }
@@ -114,7 +118,6 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         Some(cache) => cache.decoder(),
         None => uncached.insert(loading(&runtime, || runtime.load(&model))?),
     };
-    let context = description.longest_context().unwrap_or(u64::MAX);
     let warn = |what| {
         note!(
             "warning: the {what} goes past the model's context of {context} tokens, so the output may be poor"
