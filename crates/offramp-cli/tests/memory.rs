@@ -18,7 +18,7 @@ fn model() -> TempDir {
     let folder = tiny_model();
     let config = json!({
         "model_type": "llama", "vocab_size": 200, "hidden_size": 32, "intermediate_size": 64,
-        "num_hidden_layers": 16, "num_attention_heads": 8, "head_dim": 64,
+        "num_hidden_layers": 16, "num_attention_heads": 8, "head_dim": 64, "max_position_embeddings": 16384,
     });
     fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     let weights = File::create(folder.path().join("model.safetensors")).unwrap();
