@@ -153,7 +153,7 @@ impl Matrix {
             for (row, _) in &*rows {
                 ids.push(runtime.register(
                     &self.name,
-                    *source,
+                    source.id,
                     self.layout.bytes(*row..row + 1),
                 )?);
             }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::iter::zip;
 
 use offramp_transfer::StoreKind;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,9 @@ const NOTICEABLE_STALL: f64 = 1.1;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The writable tiers from the compute tier outward, then the sources that are attached.
+    /// The writable tiers from the compute tier outward, then the sources.
+    ///
+    /// A detached source stays, with no capacity. In time, several are added up as one.
     pub tiers: Vec<TierStats>,
     /// Each direction between two tiers.
     pub links: Vec<LinkStats>,
@@ -160,19 +163,17 @@ impl Stats {
                 let schedule = &track.follower.as_ref()?.schedule;
                 // A measured rate has the latency in it already.
                 let machine = machine_of(memory, &schedule.outline.tiers, false);
-                let tiers = Vec::from_iter(
-                    schedule.outline.tiers.iter().map(|&tier| listed_as(tier, state)),
-                );
                 let repeats = schedule.outline.order.repeats(&track.last);
-                repeats.then(|| (schedule.clone(), track.last.seconds.clone(), machine, tiers))
+                repeats.then(|| (schedule.clone(), track.last.seconds.clone(), machine))
             });
             (Self::without_a_simulation(state), planned)
         });
-        if let Some((schedule, step_seconds, machine, tiers)) = planned
+        if let Some((schedule, step_seconds, machine)) = planned
             && let Some(simulation) = schedule.simulate(&step_seconds, machine.clone())
         {
             let seconds = stats.links.iter().map(|link| {
-                let number = |tier| tiers.iter().position(|&listed| listed == tier);
+                let number =
+                    |tier| schedule.outline.tiers.iter().position(|&listed| listed == tier);
                 let link = machine.link_between(number(link.from)?, number(link.to)?)?;
                 Some(simulation.link_seconds[link])
             });
@@ -185,7 +186,7 @@ impl Stats {
 
     fn without_a_simulation(state: &State) -> Self {
         let (memory, passes) = (&state.memory, &state.passes);
-        let tiers = memory.tiers.iter().filter(|tier| !tier.is_vacant()).map(|tier| TierStats {
+        let tiers = memory.tiers.iter().map(|tier| TierStats {
             name: tier.name().into(),
             kind: tier.space.store().kind(),
             capacity_bytes: tier.capacity(),
@@ -194,8 +195,8 @@ impl Stats {
             lost: tier.lost.clone(),
         });
         let links = memory.links().map(|(from, to, traffic)| LinkStats {
-            from: listed_as(from, state),
-            to: listed_as(to, state),
+            from,
+            to,
             mode: memory.tiers[from.max(to)]
                 .edge
                 .as_ref()
@@ -207,10 +208,11 @@ impl Stats {
             busy_seconds: traffic.busy.as_secs_f64(),
         });
         let latest = &passes.latest;
-        let link_seconds = Vec::from_iter(memory.links().map(|(from, to, traffic)| {
-            let bytes = latest.link_bytes.get(2 * from.max(to) + usize::from(to > from));
-            traffic.bytes_per_second().zip(bytes).map_or(0.0, |(rate, &bytes)| bytes as f64 / rate)
-        }));
+        let link_seconds = Vec::from_iter(zip(memory.links(), &latest.link_bytes).map(
+            |((.., traffic), &bytes)| {
+                traffic.bytes_per_second().map_or(0.0, |rate| bytes as f64 / rate)
+            },
+        ));
         let pass_seconds = latest.compute_seconds + link_seconds.iter().sum::<f64>();
         Self {
             tiers: tiers.collect(),
@@ -227,11 +229,6 @@ impl Stats {
             experts: ExpertStats { cached_bytes: memory.experts.bytes[0], ..state.routes.stats },
         }
     }
-}
-
-/// A tier's index in [`Stats::tiers`].
-fn listed_as(tier: usize, state: &State) -> usize {
-    state.memory.tiers[..tier].iter().filter(|tier| !tier.is_vacant()).count()
 }
 
 impl Prediction {

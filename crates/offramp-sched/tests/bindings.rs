@@ -108,13 +108,10 @@ fn detaching_takes_a_sources_tensors_except_those_written_and_is_refused_under_a
     );
     (2..4).for_each(|index| rig.read(&rig.runtime, index));
     let stats = rig.runtime.stats();
-    assert_eq!((stats.tiers.len(), stats.links[2].from, stats.links[2].transfers), (3, 2, 1));
-    // Another source takes its place, and does not answer to its id.
-    rig.register(&[PAGE]);
+    assert_eq!((stats.tiers[2].capacity_bytes, stats.links[2].transfers), (0, 2));
     assert!(
         rig.runtime.register("late", source, 0..1).is_err() && rig.runtime.detach(source).is_err()
     );
-    rig.read(&rig.runtime, 4);
 }
 
 #[test]
@@ -128,7 +125,8 @@ fn models_are_loaded_and_detached_any_number_of_times() {
         runtime.detach(source).unwrap();
     }
     let stats = runtime.stats();
-    assert_eq!((stats.planned_passes, stats.tiers.len(), stats.tiers[0].used_bytes), (270, 2, 0));
+    assert_eq!((stats.planned_passes, stats.tiers.len(), stats.tiers[0].used_bytes), (270, 4, 0));
+    assert!(stats.links.iter().map(|link| link.transfers).sum::<u64>() >= 270 * 6);
 }
 
 #[test]

@@ -10,6 +10,10 @@ mod readme {}
 mod catalog {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/experts.md")]
+mod experts {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/gpu.md")]
 mod gpu {}
 

@@ -241,10 +241,9 @@ impl Memory {
         })
     }
 
-    /// What has left each tier inward and reached it from within. Detaching a source shifts nothing here.
+    /// What each of those has carried.
     pub(crate) fn link_bytes(&self) -> impl Iterator<Item = u64> {
-        let edges = self.tiers.iter().map(|tier| tier.edge.as_ref());
-        edges.flat_map(|edge| edge.map_or([0; 2], |edge| [edge.loads.bytes, edge.stores.bytes]))
+        self.links().map(|(.., traffic)| traffic.bytes)
     }
 
     pub(crate) fn everything_fits(&self) -> bool {

@@ -1,25 +1,30 @@
 //! Attaching and detaching read-only stores.
 
+use std::any::Any;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use offramp_transfer::{Engine, Space, Store, StoreKind};
+use offramp_transfer::{Engine, Job, Space, Store, StoreKind};
 
 use super::{Memory, Tier};
 use crate::{Error, SourceId, TensorId};
 
-/// Holds a detached source's place, so that the tiers after it keep their numbers.
-#[derive(Debug)]
-struct Vacant;
+/// Stands for a detached source's store and engine, so that statistics keep what it carried.
+#[derive(Clone, Debug)]
+struct Detached {
+    name: String,
+    kind: StoreKind,
+    mode: String,
+}
 
-impl Store for Vacant {
+impl Store for Detached {
     fn name(&self) -> &str {
-        "a detached source"
+        &self.name
     }
 
     fn kind(&self) -> StoreKind {
-        StoreKind::Disk
+        self.kind
     }
 
     fn capacity_bytes(&self) -> u64 {
@@ -27,19 +32,54 @@ impl Store for Vacant {
     }
 }
 
+impl Engine for Detached {
+    fn mode(&self) -> String {
+        self.mode.clone()
+    }
+
+    fn submit(&self, _: Vec<Job>) {
+        unreachable!("no tensor has a good copy in a detached source");
+    }
+}
+
+impl Tier {
+    /// What is left of this source under `name`, with what others have carried added.
+    fn remains(&self, name: &str, others: Option<&Self>) -> Self {
+        let edge = self.edge.as_ref().expect("a source has an edge");
+        let detached = Detached {
+            name: name.into(),
+            kind: self.space.store().kind(),
+            mode: edge.engine.mode(),
+        };
+        let mut tier = Self::behind(edge.inward, Space::new(detached.clone()), Arc::new(detached));
+        tier.is_detached = true;
+        for edge in [edge].into_iter().chain(others.and_then(|other| other.edge.as_ref())) {
+            tier.edge.iter_mut().for_each(|ours| ours.loads.add(&edge.loads));
+        }
+        tier
+    }
+
+    fn is_vacant(&self) -> bool {
+        (self.space.store() as &dyn Any).is::<Detached>()
+    }
+}
+
 impl Memory {
+    /// It takes a detached source's place if there are two, so that their number does not grow.
     pub(crate) fn attach(&mut self, space: Space, engine: Arc<dyn Engine>) -> SourceId {
         let host = self.tiers[..=self.last].iter().rposition(|tier| {
             tier.space.store().kind() == StoreKind::Host && !tier.mirrors_sources
         });
         let tier = Tier::behind(host.unwrap_or(0), space, engine);
-        let vacant = self.tiers.iter().position(Tier::is_vacant);
-        let id = SourceId { tier: vacant.unwrap_or(self.tiers.len()), serial: tier.serial };
-        match vacant {
-            Some(place) => self.tiers[place] = tier,
-            None => self.tiers.push(tier),
-        }
-        id
+        let (serial, mut vacant) =
+            (tier.serial, (0..self.tiers.len()).filter(|&place| self.tiers[place].is_vacant()));
+        let Some((kept, place)) = vacant.next().zip(vacant.next()) else {
+            self.tiers.push(tier);
+            return SourceId { tier: self.tiers.len() - 1, serial };
+        };
+        let merged = mem::replace(&mut self.tiers[place], tier);
+        self.tiers[kept] = self.tiers[kept].remains("detached sources", Some(&merged));
+        SourceId { tier: place, serial }
     }
 
     pub(super) fn source(&self, id: SourceId) -> Result<&Tier, Error> {
@@ -74,8 +114,7 @@ impl Memory {
         if self.in_flight > 0 && moving.any(|entry| entry.replica(id.tier).is_some()) {
             return None;
         }
-        let mut vacant = Tier::compute(Space::new(Vacant));
-        vacant.is_detached = true;
-        Some(mem::replace(&mut self.tiers[id.tier], vacant))
+        let remains = self.tiers[id.tier].remains(self.tiers[id.tier].name(), None);
+        Some(mem::replace(&mut self.tiers[id.tier], remains))
     }
 }

@@ -95,11 +95,6 @@ impl Tier {
         self.space.capacity_bytes()
     }
 
-    /// Whether it only holds the place of a detached source.
-    pub(crate) fn is_vacant(&self) -> bool {
-        self.is_detached && self.edge.is_none()
-    }
-
     pub(crate) fn give_to_plan(&mut self, region: Range<u64>) {
         if !region.is_empty() {
             self.planned.push(region);
@@ -182,6 +177,13 @@ impl Traffic {
         self.transfers += u64::from(bytes.is_some());
         self.failures += u64::from(bytes.is_none());
         self.bytes += bytes.unwrap_or(0);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.transfers += other.transfers;
+        self.failures += other.failures;
+        self.bytes += other.bytes;
+        self.busy += other.busy;
     }
 
     pub(super) fn is_idle(&self) -> bool {

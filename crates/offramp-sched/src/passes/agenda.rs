@@ -46,6 +46,11 @@ impl Agenda {
             .sum()
     }
 
+    /// Takes out a member whose order can no longer be run, as when one of its tensors has been removed.
+    pub(crate) fn drop_member(&mut self, position: usize, cause: Error) {
+        self.leavers.push((self.members.remove(position).0, Reason::Failed(cause)));
+    }
+
     /// Makes `order` the newcomer, in place of the members that `must_leave`.
     pub(crate) fn give(&mut self, order: &Arc<Order>, must_leave: impl Fn(&Schedule) -> bool) {
         let leavers = self.members.extract_if(.., |(_, schedule)| must_leave(schedule));
@@ -61,7 +66,7 @@ impl Passes {
         self.newcomer(memory).is_some()
             || has_plans
                 && self.terms(
-                    |track| track.schedule.is_some() && !self.has_lapsed(track),
+                    |track| track.schedule.is_some() && !self.has_lapsed(track, memory),
                     None,
                     memory,
                 ) != self.terms
@@ -75,7 +80,7 @@ impl Passes {
             self.tracks.iter().filter(|track| newcomer.is_none_or(|new| new.id != track.id))
         {
             match &track.schedule {
-                Some(_) if self.has_lapsed(track) => {
+                Some(_) if self.has_lapsed(track, memory) => {
                     leavers.push((track.id, Reason::Idle(IDLE_PASSES)))
                 }
                 Some(schedule)
@@ -93,10 +98,11 @@ impl Passes {
         Agenda { members, newcomer, leavers, terms }
     }
 
-    /// Whether it is idle, and a track that is not could use its room.
-    fn has_lapsed(&self, track: &Track) -> bool {
+    /// Whether it is idle, and experts or a track that is not could use its room.
+    fn has_lapsed(&self, track: &Track, memory: &Memory) -> bool {
         let could_use_it = |other: &Track| !other.is_idle(self.count) && other.has_evicted;
-        track.is_idle(self.count) && self.tracks.iter().any(could_use_it)
+        track.is_idle(self.count)
+            && (memory.experts.bytes[0] > 0 || self.tracks.iter().any(could_use_it))
     }
 
     fn terms(

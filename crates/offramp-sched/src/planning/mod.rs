@@ -47,13 +47,13 @@ impl Runtime {
         });
         agenda.give(&order, |schedule| order.len() == 0 || schedule.outline.shares_with(&order));
         agenda.newcomer.take_if(|_| fits || order.len() == 0);
-        let schedules = make(&agenda, shared, &**planner).or_else(|error| {
+        let schedules = make(&mut agenda, shared, &**planner).or_else(|error| {
             if agenda.members.is_empty() || agenda.newcomer.is_none() {
                 return Err(error);
             }
             // There is no room for a plan beside the others, whose passes will read ahead.
             agenda.give(&order, |_| true);
-            make(&agenda, shared, &**planner)
+            make(&mut agenda, shared, &**planner)
         })?;
         shared.change(|State { passes, memory, .. }| {
             passes.dismiss(&agenda, true, memory);
@@ -82,8 +82,8 @@ impl Runtime {
     /// Makes the present plans again, for the room that there is now.
     pub(crate) fn plan_again(&self) -> Result<(), Error> {
         let planner = self.shared.planner.lock();
-        let agenda = self.shared.read(|state| state.passes.agenda(false, &state.memory));
-        let schedules = make(&agenda, &self.shared, &**planner)?;
+        let mut agenda = self.shared.read(|state| state.passes.agenda(false, &state.memory));
+        let schedules = make(&mut agenda, &self.shared, &**planner)?;
         install(agenda, schedules, &self.shared);
         Ok(())
     }
@@ -117,8 +117,8 @@ impl Runtime {
     }
 }
 
-fn carry_out(agenda: Agenda, shared: &Arc<Shared>, planner: &dyn Planner) {
-    match make(&agenda, shared, planner) {
+fn carry_out(mut agenda: Agenda, shared: &Arc<Shared>, planner: &dyn Planner) {
+    match make(&mut agenda, shared, planner) {
         Ok(schedules) => install(agenda, schedules, shared),
         Err(error) => {
             tracing::info!(target: "offramp_sched", %error, "no plan could be made");
@@ -136,14 +136,20 @@ fn install(agenda: Agenda, schedules: Vec<Arc<Schedule>>, shared: &Arc<Shared>) 
 
 /// A schedule for each member and then the newcomer, one above the other in each tier.
 fn make(
-    agenda: &Agenda,
+    agenda: &mut Agenda,
     shared: &Shared,
     planner: &dyn Planner,
 ) -> Result<Vec<Arc<Schedule>>, Error> {
-    let members = agenda.members.iter().map(|(_, schedule)| &schedule.outline.order);
-    let orders = members.chain(agenda.newcomer.iter().map(|(_, order)| order));
-    let outlines = orders.map(|order| Outline::new(order.clone(), shared));
-    let outlines = outlines.collect::<Result<Vec<_>, _>>()?;
+    let mut outlines = Vec::new();
+    while let Some((_, old)) = agenda.members.get(outlines.len()) {
+        match Outline::new(old.outline.order.clone(), shared) {
+            Ok(outline) => outlines.push(outline),
+            Err(cause) => agenda.drop_member(outlines.len(), cause),
+        }
+    }
+    if let Some((_, order)) = &agenda.newcomer {
+        outlines.push(Outline::new(order.clone(), shared)?);
+    }
     let shares = Vec::from_iter((0..=shared.read(|state| state.memory.last)).map(|tier| {
         let room =
             shared.read(|state| Room::of(&state.memory, tier, agenda.terms.read_ahead_bytes));
