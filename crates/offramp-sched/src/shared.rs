@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use offramp_plan::Planner;
 use offramp_transfer::Job;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::memory::Outgoing;
 use crate::state::State;
@@ -28,11 +28,27 @@ impl Shared {
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
-        read(&self.state.lock())
+        let state = self.state.lock();
+        let result = read(&state);
+        MutexGuard::unlock_fair(state);
+        result
+    }
+
+    /// As [`change`](Self::change), for one of many turns in a row. Whoever waits for the lock gets it next.
+    pub(crate) fn change_in_turn<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        self.change_and_unlock(change, |state| MutexGuard::unlock_fair(state))
     }
 
     /// Changes the state, then does what the change has made possible.
     pub(crate) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        self.change_and_unlock(change, |state| drop(state))
+    }
+
+    fn change_and_unlock<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State) -> T,
+        unlock: impl FnOnce(MutexGuard<State>),
+    ) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
         state.pump();
@@ -43,13 +59,15 @@ impl Shared {
             let departures = mem::take(&mut state.passes.unreported);
             let has_news = mem::take(&mut state.has_news);
             // An engine, a waker or a subscriber may call straight back in.
-            drop(state);
+            unlock(state);
             self.submit(outbox);
             if has_news {
                 self.news.notify_all();
             }
             wakers.into_iter().for_each(|waker| waker.wake());
             departures.iter().for_each(|departure| departure.report());
+        } else {
+            unlock(state);
         }
         result
     }

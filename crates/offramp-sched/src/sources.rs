@@ -47,14 +47,21 @@ impl Runtime {
         let tensors = self.shared.change(|state| {
             state.memory.close_source(source).map(|()| state.memory.entry_count())
         })?;
+        let mut moving = Vec::new();
         for first in (0..tensors).step_by(TENSORS_PER_TURN) {
-            self.shared.change(|state| {
-                let ours = state.memory.tensors_of(source, first..first + TENSORS_PER_TURN);
+            let indices = first..first + TENSORS_PER_TURN;
+            self.shared.change_in_turn(|state| {
+                let ours = state.memory.tensors_of(source, indices.clone());
                 ours.into_iter().for_each(|tensor| state.remove(tensor));
+                moving.extend(indices.filter(|&index| state.memory.is_moving_from(source, index)));
             });
         }
+        let tier = self.shared.watch(|state| {
+            moving.retain(|&index| state.memory.is_moving_from(source, index));
+            moving.is_empty().then(|| state.memory.take_source(source))
+        });
         // Outside the lock, since an engine may wait for its threads.
-        drop(self.shared.watch(|state| state.memory.take_source(source)));
+        drop(tier);
         Ok(())
     }
 

@@ -202,19 +202,29 @@ fn layer_by_layer_moves_what_whole_steps_do_and_in_a_pass_runs_on_a_plan() {
         let (mut whole, mut alone, mut enclosed) = (new(), new(), new());
         let expected = whole.traffic(Layers::step_whole);
         let unplanned = alone.traffic(Layers::backward);
-        let planned = enclosed.traffic(|layers| {
+        let in_a_pass = |layers: &mut Layers| {
             let runtime = layers.runtime.clone();
             let _pass = runtime.pass();
             layers.backward();
-        });
+        };
+        let planned = enclosed.traffic(in_a_pass);
         println!(
             "{count} x {len}: {expected:.2} whole, {unplanned:.2} alone, {planned:.2} in a pass"
         );
         assert!(unplanned.max(planned) < 1.15 * expected);
         assert!(alone.arrays == whole.arrays && enclosed.arrays == whole.arrays);
+        // The longest order is planned on a thread, while its passes go on.
+        let start = std::time::Instant::now();
+        while count > 1000 && enclosed.runtime.stats().planned_passes < 3 {
+            assert!(start.elapsed().as_secs() < 60);
+            in_a_pass(&mut enclosed);
+        }
         let stats = [alone, enclosed].map(|layers| layers.runtime.stats());
-        let passes = stats.map(|stats| (stats.passes, stats.planned_passes, stats.departures));
-        assert_eq!(passes, [(0, 0, 0), (4, 3, 0)]);
+        assert_eq!(
+            stats.each_ref().map(|stats| (stats.planned_passes, stats.departures)),
+            [(0, 0), (3, 0)]
+        );
+        assert_eq!(stats[0].passes, 0);
     }
 }
 

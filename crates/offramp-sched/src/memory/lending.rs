@@ -89,6 +89,7 @@ impl Memory {
         entry.used_at_routing = self.experts.routings;
         entry.writer = used.access.writes();
         entry.loans[tier] += 1;
+        entry.source.into_iter().for_each(|source| self.tiers[source].loans += 1);
         let (bytes, writes) = (entry.bytes.clone(), entry.writer);
         let replica = entry.replica_mut(tier).expect("`can_lend` saw it");
         replica.valid = true;
@@ -130,6 +131,7 @@ impl Memory {
         let tier = self.tier_of(&[used]);
         let entry = &mut self.entries[used.tensor.index];
         entry.loans[tier] -= 1;
+        entry.source.into_iter().for_each(|source| self.tiers[source].loans -= 1);
         if used.access.writes() {
             entry.writer = false;
             if let Some(replica) = entry.replica_mut(tier) {
@@ -148,7 +150,8 @@ impl Memory {
     /// Marks every copy as stale, and drops those outside `lender` that nothing is using.
     fn outdate(&mut self, index: usize, lender: usize) {
         let (entry, last) = (&mut self.entries[index], self.last);
-        if entry.source.take().is_some() {
+        if let Some(source) = entry.source.take() {
+            self.tiers[source].loans -= entry.loans.iter().sum::<usize>();
             self.unbacked_bytes += entry.footprint;
         }
         // The last tier keeps the room, so that a tensor is written back to the same place each time.

@@ -90,10 +90,10 @@ impl Memory {
 
     /// Refuses every later use of the source and its tensors, unless one of them is lent.
     pub(crate) fn close_source(&mut self, id: SourceId) -> Result<(), Error> {
-        let name = self.source(id)?.name();
-        let is_lent = |entry: &&super::Entry| entry.source == Some(id.tier) && entry.is_lent();
-        if let Some(entry) = self.entries.iter().find(is_lent) {
-            let message = format!("{name} cannot be detached: tensor {:?} is leased", entry.name);
+        let source = self.source(id)?;
+        if source.loans > 0 {
+            let message =
+                format!("{} cannot be detached while its tensors are leased", source.name());
             return Err(Error::invalid(message));
         }
         self.tiers[id.tier].is_detached = true;
@@ -108,13 +108,15 @@ impl Memory {
         ours.map(|(index, entry)| TensorId { index, serial: entry.serial }).collect()
     }
 
-    /// Hands over a closed source's tier, once no transfer holds a tensor that has a copy in it.
-    pub(crate) fn take_source(&mut self, id: SourceId) -> Option<Tier> {
-        let mut moving = self.entries.iter().filter(|entry| entry.moving.is_some());
-        if self.in_flight > 0 && moving.any(|entry| entry.replica(id.tier).is_some()) {
-            return None;
-        }
+    /// Whether a transfer has the tensor with this index, and so keeps its copy in the source.
+    pub(crate) fn is_moving_from(&self, source: SourceId, index: usize) -> bool {
+        let entry = self.entries.get(index);
+        entry.is_some_and(|entry| entry.moving.is_some() && entry.replica(source.tier).is_some())
+    }
+
+    /// Hands over the tier of a source that has no tensors left.
+    pub(crate) fn take_source(&mut self, id: SourceId) -> Tier {
         let remains = self.tiers[id.tier].remains(self.tiers[id.tier].name(), None);
-        Some(mem::replace(&mut self.tiers[id.tier], remains))
+        mem::replace(&mut self.tiers[id.tier], remains)
     }
 }

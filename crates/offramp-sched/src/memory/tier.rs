@@ -31,6 +31,8 @@ pub(crate) struct Tier {
     pub(crate) change: Option<offramp_transfer::Error>,
     /// For a source, whether its tensors are being removed, or have been.
     pub(super) is_detached: bool,
+    /// For a source, how many loans the tensors have whose contents are still its own.
+    pub(super) loans: usize,
 }
 
 /// The two links between a tier and the next one inward.
@@ -71,6 +73,7 @@ impl Tier {
             hand: 0,
             idle_hand: 0,
             is_detached: false,
+            loans: 0,
             mirrors_sources: false,
             lost: None,
             change: None,

@@ -72,7 +72,8 @@ impl Runtime {
             (state.memory.everything_fits(), state.memory.entry_count())
         });
         for first in (0..tensors).step_by(TENSORS_PER_TURN).filter(|_| fits) {
-            self.shared.change(|state| state.memory.load_all(first..first + TENSORS_PER_TURN));
+            self.shared
+                .change_in_turn(|state| state.memory.load_all(first..first + TENSORS_PER_TURN));
         }
         self.shared.watch(|state| {
             (state.memory.in_flight == 0 || !fits && !state.passes.is_settling()).then_some(())
