@@ -94,7 +94,7 @@ fn decode(folder: &Path, share: f64, tokens: u64) -> Result<Timing> {
 }
 
 /// Bytes a second of a plain loop of direct reads into huge pages.
-fn read_rate(path: &Path, passes: u64) -> Result<f64> {
+pub(crate) fn read_rate(path: &Path, passes: u64) -> Result<f64> {
     let file = File::options().read(true).custom_flags(OFlags::DIRECT.bits() as i32).open(path);
     let file = file.context("the folder refuses direct I/O")?;
     let requests = file.metadata()?.len() / REQUEST_BYTES;

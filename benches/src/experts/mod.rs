@@ -1,7 +1,10 @@
-//! The scheduler's own costs on a very large mixture of experts, each over its target.
+//! The scheduler's own costs on a very large mixture of experts, each over its target, and its use of a disk.
 
+mod disk;
 mod link;
 
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,17 +31,23 @@ const BUDGET_BYTES: u64 = 220 << 20;
 const PLANNED_TENSORS: usize = 12_000;
 const TOKENS: usize = 40;
 
-const FIGURES: [Figure; 4] = [
+const FIGURES: [Figure; 7] = [
     ("start_up_vs_1_s", "start-up ms", "1 s in ms"),
     ("hit_vs_5_us", "hit us/expert", "5 us"),
     ("miss_vs_20_us", "miss us/expert", "20 us"),
     ("longest_lease_vs_5_ms", "longest lease while planning ms", "5 ms"),
+    ("decoding_vs_disk", "decoding GB/s", "read loop GB/s"),
+    ("prompt_vs_disk", "prompt GB/s", "read loop GB/s"),
+    ("with_compute_vs_without", "reading and computing s", "reading alone s"),
 ];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    #[arg(long, default_value_t = 5)]
-    rounds: usize,
+    #[arg(long, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// A folder with 1.2 GB free, on the disk to measure [default: the build's]
+    #[arg(long)]
+    folder: Option<PathBuf>,
 }
 
 struct Mixture {
@@ -151,7 +160,11 @@ fn choices(experts: usize, rng: &mut Rng) -> Vec<Vec<usize>> {
 
 pub(crate) fn run(options: &Options) -> Result<Value> {
     let (mut samples, rng) = (Samples::default(), &mut Rng::with_seed(0));
-    for _ in 0..options.rounds {
+    let program = std::env::current_exe()?;
+    let folder = options.folder.as_deref().or(program.parent()).unwrap_or(Path::new("."));
+    let file = disk::write_model(folder, rng)?;
+    for _ in 0..options.rounds.get() {
+        disk::run(file.path(), rng, &mut samples)?;
         let (store, start) = (HostStore::new(BUDGET_BYTES)?, Instant::now());
         let mixture = Mixture::start(store)?;
         samples.add("start-up ms", 1e3 * start.elapsed().as_secs_f64());

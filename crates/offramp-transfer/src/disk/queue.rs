@@ -28,21 +28,35 @@ pub(super) struct Queue {
 #[derive(Debug, Default)]
 struct State {
     parts: VecDeque<Part>,
-    bytes_in_flight: u64,
-    requests_in_flight: usize,
+    all: InFlight,
+    urgent: InFlight,
     closed: bool,
+}
+
+#[derive(Debug, Default)]
+struct InFlight {
+    bytes: u64,
+    requests: usize,
 }
 
 impl State {
     fn can_start(&self) -> bool {
-        // Two requests always may, so that the drive has its next one however large they are.
-        let has_room = self.bytes_in_flight < MAX_BYTES_IN_FLIGHT || self.requests_in_flight < 2;
-        self.requests_in_flight < MAX_REQUESTS_IN_FLIGHT
-            && self.parts.front().is_some_and(|part| has_room || part.job.is_urgent())
+        // Urgent jobs wait only for each other. If all started at once, all would end together, and
+        // nothing could be computed on the first while the others are read.
+        let has_room = |part: &Part| {
+            let ahead = if part.job.is_urgent() { &self.urgent } else { &self.all };
+            // Two requests always may, so that the drive has its next one however large they are.
+            ahead.bytes < MAX_BYTES_IN_FLIGHT || ahead.requests < 2
+        };
+        self.all.requests < MAX_REQUESTS_IN_FLIGHT && self.parts.front().is_some_and(has_room)
+    }
+
+    fn counts_of(&mut self, request: &Request) -> impl Iterator<Item = &mut InFlight> {
+        [&mut self.all].into_iter().chain(request.is_urgent.then_some(&mut self.urgent))
     }
 
     fn is_drained(&self) -> bool {
-        self.closed && self.parts.is_empty() && self.requests_in_flight == 0
+        self.closed && self.parts.is_empty() && self.all.requests == 0
     }
 }
 
@@ -96,15 +110,16 @@ impl Queue {
 
     /// Frees the share of the disk that `request` held.
     pub(super) fn retire(&self, request: &Request) {
-        let mut state = self.state.lock();
-        state.bytes_in_flight -= request.len_bytes();
-        state.requests_in_flight -= 1;
+        for count in self.state.lock().counts_of(request) {
+            (count.bytes, count.requests) = (count.bytes - request.len_bytes(), count.requests - 1);
+        }
     }
 
     fn start(&self, state: &mut State) -> Option<Request> {
         let request = state.can_start().then(|| Request::take(&mut state.parts))??;
-        state.bytes_in_flight += request.len_bytes();
-        state.requests_in_flight += 1;
+        for count in state.counts_of(&request) {
+            (count.bytes, count.requests) = (count.bytes + request.len_bytes(), count.requests + 1);
+        }
         self.requests.fetch_add(1, Relaxed);
         Some(request)
     }

@@ -77,6 +77,7 @@ pub(super) struct Request {
     parts: VecDeque<Part>,
     pub(super) file: Arc<OpenFile>,
     pub(super) writes: bool,
+    pub(super) is_urgent: bool,
     range: Range<u64>,
     /// The file offset that the next system call starts at.
     pub(super) position: u64,
@@ -87,7 +88,7 @@ impl Request {
     pub(super) fn take(queue: &mut VecDeque<Part>) -> Option<Self> {
         let first = queue.pop_front()?;
         let (file, writes, mut range) = (first.file.clone(), first.writes, first.range.clone());
-        let mut parts = VecDeque::from([first]);
+        let (is_urgent, mut parts) = (first.job.is_urgent(), VecDeque::from([first]));
         while parts.len() < MAX_PARTS {
             let (front, back) = (&parts[0], &parts[parts.len() - 1]);
             let room = MAX_MERGED_BYTES.saturating_sub(range.end - range.start);
@@ -100,7 +101,7 @@ impl Request {
             range = range.start.min(part.range.start)..range.end.max(part.range.end);
             if back.leads_into(&part) { parts.push_back(part) } else { parts.push_front(part) }
         }
-        Some(Self { parts, file, writes, position: range.start, range })
+        Some(Self { parts, file, writes, is_urgent, position: range.start, range })
     }
 
     pub(super) fn len_bytes(&self) -> u64 {
