@@ -142,6 +142,34 @@ fn logits_are_bit_identical_across_budgets_threads_and_chunks() {
 }
 
 #[test]
+fn threads_on_one_model_or_two_give_up_no_plan_and_dropped_models_leave_nothing() {
+    let models = models();
+    let wanted =
+        models.each_ref().map(|model| logit_bits(&model.in_memory(), &PROMPT.repeat(2), 1));
+    for pair in [[0, 0], [0, 2]] {
+        let (first, runtime) = models[0].offloaded(160 << 10).unwrap();
+        let second = (pair[1] > 0).then(|| {
+            let weights = Weights::new(&runtime, models[2].checkpoint()).unwrap();
+            Decoder::new(&models[2].config, &weights).unwrap()
+        });
+        std::thread::scope(|scope| {
+            for (decoder, model) in
+                [&first, second.as_ref().unwrap_or(&first)].into_iter().zip(pair)
+            {
+                let wanted = &wanted[model];
+                scope.spawn(move || assert!(logit_bits(decoder, &PROMPT.repeat(2), 1) == *wanted));
+            }
+        });
+        let least = if second.is_some() { 44 } else { 1 };
+        drop((first, second));
+        let stats = runtime.stats();
+        assert!(stats.planned_passes >= least && stats.departures == 0, "{stats:?}");
+        assert!(stats.tiers[1..].iter().all(|source| source.capacity_bytes == 0));
+        assert_eq!(stats.tiers[0].used_bytes, 0);
+    }
+}
+
+#[test]
 fn a_prompt_longer_than_one_pass_gives_the_same_bits() {
     let (decoder, prompt) = (Model::new(&json!({}), "BF16").in_memory(), PROMPT.repeat(50));
     assert_eq!(logit_bits(&decoder, &prompt, prompt.len()), logit_bits(&decoder, &prompt, 100));

@@ -134,7 +134,7 @@ fn an_empty_lease_holds_nothing() {
     let store = || HostStore::new(PAGE).unwrap();
     let runtime = Runtime::builder(store()).tier(store(), HostEngine::new().unwrap()).build();
     let tensor = runtime.create("only", 1).unwrap();
-    let empty = runtime.acquire([tensor.read(); 0]).unwrap().into_owned();
+    let empty = runtime.acquire(&[tensor.read()][..0]).unwrap().into_owned();
     let held = runtime.acquire([tensor.overwrite()]).unwrap();
     assert_eq!(runtime.acquire([tensor.read()]).unwrap_err().kind(), ErrorKind::Deadlock);
     drop((held, empty));

@@ -27,7 +27,7 @@ pub use sampler::Sampler;
 pub use sequence::SequenceFootprint;
 pub use synthetic::write_synthetic;
 
-use crate::share::require_pool;
+use crate::share::{lead, require_pool};
 use crate::{Embedding, Error, ErrorKind, Weights};
 
 /// Hears of each layer that has been run.
@@ -138,9 +138,8 @@ impl Decoder {
                 })
             })
         };
-        // On a pool thread, no parallel loop has to put the caller to sleep. A GPU's stream may be this thread's own.
-        let logits =
-            if self.model.embedding.device().is_some() { run() } else { rayon::scope(|_| run()) };
+        // A GPU's stream may be this thread's own.
+        let logits = if self.model.embedding.device().is_some() { run() } else { lead(run) };
         logits.inspect_err(|_| self.truncate(context, before))
     }
 
