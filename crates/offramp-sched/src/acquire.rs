@@ -78,7 +78,8 @@ impl Runtime {
     /// They go [to host memory](Use::in_host) if the first use does.
     pub fn prefetch(&self, uses: impl IntoIterator<Item: Borrow<Use>>) -> Result<(), Error> {
         let uses = gather(uses);
-        let Some(&Use { in_host, .. }) = uses.first() else { return Ok(()) };
+        let first = uses.first().filter(|_| uses.iter().any(|used| used.access.reads()));
+        let Some(&Use { in_host, .. }) = first else { return Ok(()) };
         let loaded = uses.iter().filter(|used| used.access.reads());
         let reads = loaded.map(|used| Use { in_host, ..used.tensor.read() });
         self.shared.change(|state| {
@@ -153,8 +154,12 @@ impl Runtime {
         let loans = lent_or_queued.or_else(|(id, since)| {
             let answer = self.shared.wait_until(deadline, |state| state.waiters.collect(id));
             self.shared.change(|state| {
-                let answer =
-                    answer.or_else(|| state.withdraw(id)).unwrap_or_else(|| Err(timed_out()));
+                let answer = answer.or_else(|| state.withdraw(id)).unwrap_or_else(|| {
+                    if step.and_then(|(pass, _)| state.passes.follower_of(pass)).is_none() {
+                        state.keep_loading(uses);
+                    }
+                    Err(timed_out())
+                });
                 self.count_stall(state, thread, since);
                 if let Some((pass, index)) = step.filter(|_| answer.is_err()) {
                     state.passes.fail_step(pass, index, uses);

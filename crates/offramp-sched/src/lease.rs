@@ -38,8 +38,8 @@ pub struct Lease<'a, Holder = OneThread> {
 
 /// A [`Lease`] that is `Send` and `'static`, so that a binding can keep it between calls.
 ///
-/// The runtime cannot know who holds it. So while one exists, a request that has no room waits and
-/// is not told of a deadlock: use [`Runtime::acquire_within`].
+/// The runtime cannot know who holds it. So a request that may be waiting for it is not told of a
+/// deadlock: use [`Runtime::acquire_within`].
 pub type OwnedLease = Lease<'static, AnyThread>;
 
 /// Marks a [`Lease`] that stays on its thread.
@@ -88,7 +88,7 @@ impl<'a> Lease<'a> {
     /// On a device it ends behind the work that its stream has then, as the dropping thread sees that stream.
     pub fn into_owned(mut self) -> OwnedLease {
         if let Some(thread) = self.thread.filter(|_| !self.loans.is_empty()) {
-            self.runtime.shared.change(|state| state.waiters.disown(thread));
+            self.runtime.shared.change(|state| state.disown(thread, &self.loans));
         }
         Lease {
             runtime: Cow::Owned(Runtime::clone(&self.runtime)),

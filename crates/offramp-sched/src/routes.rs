@@ -15,6 +15,9 @@ use crate::{Error, ExpertStats, Use};
 /// A routing that uses most of a layer has about this much on its way or waiting to be used.
 const SWEEP_WINDOW_BYTES: u64 = 32 << 20;
 
+/// Far more than a load and the write-backs that make room for it.
+const TRANSFERS_PER_HOP: usize = 16;
+
 #[derive(Debug, Default)]
 pub(crate) struct Routes {
     /// Oldest first, which is also their priority.
@@ -41,6 +44,8 @@ struct Route {
     is_awaited: bool,
     /// Whether it has stopped loading in the background, since that might fail for ever.
     is_halted: bool,
+    /// How many more transfers it may start before it stops too. Others may evict what it loads.
+    transfers_left: usize,
 }
 
 /// What a routing has for its caller.
@@ -87,6 +92,7 @@ impl Routes {
             let expert = Expert { layer, index };
             let group = memory.experts.group_mut(expert);
             let was_a_guess = group.is_a_guess;
+            route.transfers_left += TRANSFERS_PER_HOP * group.uses.len() * (memory.last + 1);
             group.claims += 1;
             let is_a_hit = memory.can_lend(&memory.experts.group(expert).uses);
             memory.set_passing(expert, is_a_sweep && (was_a_guess || !is_a_hit));
@@ -143,7 +149,7 @@ impl Routes {
         {
             let expert = Expert { layer, index };
             memory.experts.router_mut(layer).guessed.push(index);
-            memory.experts.group_mut(expert).claims += 1;
+            memory.experts.set_guessed(expert, true);
             self.guesses.push_back(expert);
         }
     }
@@ -151,8 +157,7 @@ impl Routes {
     fn drop_guesses(&mut self, layer: usize, memory: &mut Memory) {
         self.guesses.retain(|expert| expert.layer != layer);
         while let Some(index) = memory.experts.router_mut(layer).guessed.pop() {
-            memory.experts.group_mut(Expert { layer, index }).is_a_guess = false;
-            release(Expert { layer, index }, memory);
+            memory.experts.set_guessed(Expert { layer, index }, false);
         }
     }
 
@@ -200,9 +205,12 @@ impl Routes {
         let mut has_news = false;
         for route in &mut self.open {
             route.is_moving = false;
-            if !route.is_halted {
+            if !route.is_halted && route.transfers_left > 0 {
+                let before = memory.in_flight;
                 route.advance_loads(memory, errand);
                 route.admit(memory, errand);
+                route.transfers_left =
+                    route.transfers_left.saturating_sub(memory.in_flight - before);
             }
             if route.is_awaited && route.has_something() {
                 (route.is_awaited, has_news) = (false, true);

@@ -39,7 +39,6 @@ impl Runtime {
         let mut chosen = Vec::from_iter(chosen.into_iter().map(|index| *index.borrow()));
         let (id, remaining) = self.shared.change(|state| {
             let layer = state.memory.experts.layer_of(router, &chosen)?;
-            self.validate(state, &state.memory.experts.router(layer).groups[0].uses)?;
             Ok::<_, Error>(state.routes.open(layer, &mut chosen, &mut state.memory))
         })?;
         Ok(Routing { runtime: self.clone(), id, remaining, interrupted: None })

@@ -97,12 +97,6 @@ impl Waiters {
         Some(self.answered.swap_remove(position).1)
     }
 
-    /// Notes that one of `holder`'s leases may go to any thread.
-    pub(crate) fn disown(&mut self, holder: ThreadId) {
-        self.count_lease(Some(holder), -1);
-        self.count_lease(None, 1);
-    }
-
     #[inline]
     fn count_lease(&mut self, holder: Option<ThreadId>, change: isize) {
         let Some(holder) = holder else {
@@ -121,10 +115,6 @@ impl Waiters {
 
     fn holders(&self) -> impl Iterator<Item = ThreadId> {
         self.holders.iter().filter(|(_, count)| *count > 0).map(|&(holder, _)| holder)
-    }
-
-    fn may_hold_leases(&self, caller: Caller) -> bool {
-        self.owned_leases > 0 || self.holders().any(|holder| Some(holder) == caller.thread())
     }
 }
 
@@ -175,10 +165,40 @@ impl State {
         loans
     }
 
+    /// Notes that one of `holder`'s leases may go to any thread.
+    pub(crate) fn disown(&mut self, holder: ThreadId, loans: &Loans) {
+        self.waiters.count_lease(Some(holder), -1);
+        self.waiters.count_lease(None, 1);
+        self.memory.set_owned(loans, true);
+    }
+
+    /// Whether a waiter may depend on a lease whose holder could be anyone.
+    fn waits_for_an_owned_lease(&self) -> bool {
+        let may = |waiter: &Waiter| {
+            waiter.lacks_room || self.memory.conflicts_with_an_owned_lease(&waiter.uses)
+        };
+        self.waiters.owned_leases > 0 && self.waiters.waiting.iter().any(may)
+    }
+
+    /// Goes on loading for a request that has been given up, since it will probably be made again.
+    pub(crate) fn keep_loading(&mut self, uses: &[Use]) {
+        let reads = uses.iter().filter(|used| used.access.reads());
+        let reads =
+            Vec::from_iter(reads.map(|used| Use { in_host: used.in_host, ..used.tensor.read() }));
+        let is_the_same =
+            |waiter: &Waiter| waiter.caller == Caller::Prefetch && waiter.uses == reads;
+        if !self.waiters.waiting.iter().any(is_the_same) {
+            self.waiters.enqueue(Caller::Prefetch, &reads);
+        }
+    }
+
     /// Ends a lease. A written tensor that is not `whole` is left without contents.
     #[inline]
     pub(crate) fn take_back(&mut self, holder: Option<ThreadId>, mut loans: Loans, whole: bool) {
         self.waiters.count_lease(holder, -1);
+        if holder.is_none() {
+            self.memory.set_owned(&loans, false);
+        }
         while let Some(loan) = loans.pop() {
             self.memory.take_back(loan, whole);
         }
@@ -273,10 +293,10 @@ impl State {
 
     /// With nothing in flight, fails a request that could only wait for ever. Says whether to serve again.
     pub(crate) fn break_standstill(&mut self) -> bool {
-        let waiters = &mut self.waiters;
-        if self.memory.in_flight > 0 || waiters.is_empty() || waiters.owned_leases > 0 {
+        if self.memory.in_flight > 0 || self.waiters.is_empty() || self.waits_for_an_owned_lease() {
             return false;
         }
+        let waiters = &mut self.waiters;
         let waiting_as = |holder| {
             waiters.waiting.iter().rposition(|waiter| waiter.caller.thread() == Some(holder))
         };
@@ -310,7 +330,8 @@ impl State {
         // A holder may pass, because the older waiter could be waiting for that holder.
         self.memory.conflicts_with_a_lease(uses)
             || self.waiters.waiting[..older].iter().any(conflicts)
-                && !self.waiters.may_hold_leases(caller)
+                && !self.waiters.holders().any(|holder| Some(holder) == caller.thread())
+                && !self.waits_for_an_owned_lease()
     }
 
     fn answer(&mut self, position: usize, answer: Result<Loans, Error>) {

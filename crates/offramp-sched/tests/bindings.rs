@@ -139,3 +139,30 @@ fn an_empty_lease_holds_nothing() {
     assert_eq!(runtime.acquire([tensor.read()]).unwrap_err().kind(), ErrorKind::Deadlock);
     drop((held, empty));
 }
+
+#[test]
+fn an_owned_lease_that_is_in_nobodys_way_changes_neither_the_queue_nor_a_deadlock() {
+    let mut rig = Rig::new(&[4], 0);
+    rig.register(&[PAGE; 2]);
+    let (runtime, tensor) = (&rig.runtime, rig.tensors[0]);
+    let _unrelated = runtime.acquire([rig.tensors[1].read()]).unwrap().into_owned();
+    let _reader = runtime.acquire([tensor.read()]).unwrap();
+    assert_eq!(runtime.acquire([tensor.update()]).unwrap_err().kind(), ErrorKind::Deadlock);
+    let _writer = runtime.acquire_async([tensor.update()]);
+    let passes = || runtime.try_acquire([tensor.read()]).unwrap().is_some();
+    assert!(!thread::scope(|scope| scope.spawn(passes).join().unwrap()));
+}
+
+#[test]
+fn after_a_timeout_the_load_goes_on_through_every_tier() {
+    let mut rig = Rig::new(&[4, 8], 0);
+    rig.register(&[PAGE]);
+    let uses = [rig.tensors[0].read()];
+    rig.adjust(|faults| faults.stalled = true);
+    assert_eq!(
+        rig.runtime.acquire_within(uses, Duration::ZERO).unwrap_err().kind(),
+        ErrorKind::TimedOut
+    );
+    rig.adjust(|faults| faults.stalled = false);
+    common::eventually(|| rig.runtime.try_acquire(uses).unwrap().is_some());
+}

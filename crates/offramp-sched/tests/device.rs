@@ -152,6 +152,7 @@ fn a_lease_needs_a_stream_and_one_place() {
     assert!(
         refusal(&runtime.on_stream(device.stream()), &[a.in_host(), b]).contains("no host tier")
     );
+    runtime.prefetch([a.in_host()]).unwrap();
     let rig = Rig::new(0, [2, 8], &[1, 1], false);
     let mixed = [rig.tensors[0].read(), rig.tensors[1].read().in_host()];
     assert!(refusal(&rig.runtime, &mixed).contains("partly"));
@@ -208,4 +209,15 @@ fn kernels_see_the_right_experts_on_the_device_and_the_host_sees_its_own() {
         rig.check_everything();
         assert_eq!(runtime.stats().departures, 0, "seed {seed}");
     }
+}
+
+#[test]
+fn experts_that_the_host_computes_on_take_no_room_on_the_device() {
+    let rig = Rig::new(0, [32, 100], &[ALIGNMENT; 60], false);
+    let (dense, experts) = rig.tensors.split_at(28);
+    rig.runtime.add_router(experts.iter().map(|id| [id.read().in_host()])).unwrap();
+    rig.runtime.set_trace(dense.iter().map(|id| (Default::default(), [id.read()]))).unwrap();
+    rig.runtime.preload();
+    assert!(dense.iter().all(|id| rig.runtime.try_acquire([id.read()]).unwrap().is_some()));
+    assert_eq!(rig.runtime.spare_bytes(), 4 * ALIGNMENT);
 }

@@ -99,17 +99,18 @@ fn dense_weights_stay_on_their_plan_and_experts_get_the_rest() {
 }
 
 #[test]
-fn a_prompt_streams_every_expert_once_and_keeps_the_popular_ones() {
-    let mut rig = Rig::new(&[48], 0);
-    let layers = experts(&mut rig, 4);
-    let decode = |rig: &Rig| layers.iter().for_each(|&layer| _ = rig.route(layer, &[3, 9, 11, 30]));
-    (0..3).for_each(|_| decode(&rig));
-    let (before, everything) = (loads(&rig), Vec::from_iter(0..32));
-    layers.iter().for_each(|&layer| assert_eq!(rig.route(layer, &everything).len(), 32));
-    assert_eq!(loads(&rig) - before, 4 * 2 * 28);
-    let before = loads(&rig);
-    decode(&rig);
-    assert_eq!(loads(&rig), before);
+fn a_prompt_streams_every_expert_once_and_keeps_the_popular_ones_in_each_tier() {
+    for pages in [&[48][..], &[12, 48]] {
+        let mut rig = Rig::new(pages, 0);
+        let layers = experts(&mut rig, 4);
+        let loads = || rig.runtime.stats().links.last().unwrap().transfers;
+        let decode = || layers.iter().for_each(|&layer| _ = rig.route(layer, &[3, 9, 11, 30]));
+        (0..3).for_each(|_| decode());
+        let (before, everything) = (loads(), Vec::from_iter(0..32));
+        layers.iter().for_each(|&layer| assert_eq!(rig.route(layer, &everything).len(), 32));
+        decode();
+        assert_eq!(loads() - before, 4 * 2 * 28);
+    }
 }
 
 #[test]
@@ -211,4 +212,68 @@ fn a_mirror_serves_experts_from_their_second_miss_until_it_is_lost() {
     engine.adjust(|faults| faults.lost = true);
     each(&rig);
     assert!(loads(&rig) > 100);
+}
+
+#[test]
+fn a_failed_copy_to_a_mirror_reaches_nobody() {
+    let engine = FaultyEngine::new(HostEngine::new().unwrap(), 0).unwrap();
+    let mut rig =
+        Rig::on(Runtime::builder(host(2)).mirror_tier(host(64), engine.clone()).build(), 0);
+    let layer = experts(&mut rig, 1)[0];
+    engine
+        .adjust(|faults| (faults.failed_share, faults.max_delay) = (1.0, Duration::from_millis(2)));
+    (0..16).for_each(|expert| assert_eq!(rig.route(layer, &[expert]), [expert]));
+    assert!(rig.runtime.stats().links[1].failures > 0);
+}
+
+#[test]
+fn a_plan_that_is_settling_does_not_keep_evicting_a_routings_experts() {
+    for (pages, chosen) in [(2, 1), (4, 2), (16, 8), (16, 12)] {
+        let builder =
+            Runtime::builder(host(pages)).mirror_tier(host(200), HostEngine::new().unwrap());
+        let mut rig = Rig::on(builder.build(), 0);
+        rig.register(&[2 * PAGE; 20]);
+        let layer = experts(&mut rig, 1)[0];
+        rig.set_trace(&reads(0..20));
+        stall(&rig, 1, true);
+        let pass = rig.runtime.pass();
+        let routing = pass.route(layer.router, 0..chosen).unwrap();
+        _ = pass.acquire_within([rig.tensors[0].read()], Duration::from_millis(5));
+        stall(&rig, 1, false);
+        pass.acquire_within([rig.tensors[0].read()], Duration::from_secs(60)).unwrap();
+        assert_eq!(
+            routing.map(|arrival| rig.check_expert(layer, arrival.unwrap())).count(),
+            chosen
+        );
+    }
+}
+
+#[test]
+fn chosen_experts_get_the_room_of_guesses() {
+    let mut rig = Rig::new(&[8], 0);
+    let layers = experts(&mut rig, 2);
+    rig.runtime.guess(layers[1].router, 0..4).unwrap();
+    eventually(|| loads(&rig) == 8);
+    let _routing = rig.runtime.route(layers[0].router, [0, 1]).unwrap();
+    eventually(|| loads(&rig) == 12);
+}
+
+#[test]
+fn experts_get_their_working_room_beside_another_models_plan_and_all_of_it_when_that_stops() {
+    let (mut rig, mut rng) = (Rig::new(&[160], 0), Rng::with_seed(0));
+    rig.register(&[PAGE; 260]);
+    let layers = experts(&mut rig, 4);
+    let mut token = |rig: &Rig, dense| {
+        let pass = rig.runtime.pass();
+        (250..dense).for_each(|index| rig.read(&pass, index));
+        layers.iter().for_each(|&layer| _ = rig.route(layer, &rng.choose_multiple(0..32, 2)));
+    };
+    for _ in 0..10 {
+        rig.pass(&reads(0..250));
+        (0..3).for_each(|_| token(&rig, 260));
+    }
+    assert!(rig.runtime.stats().experts.cached_bytes >= 28 * PAGE, "{}", rig.runtime.stats());
+    // Passes with no steps count too.
+    (0..200).for_each(|_| token(&rig, 0));
+    assert!(rig.runtime.stats().experts.cached_bytes >= 150 * PAGE, "{}", rig.runtime.stats());
 }

@@ -203,3 +203,16 @@ fn each_departure_is_an_event_with_its_reason() {
     }
     assert_eq!(counts(&rig), (0, 2));
 }
+
+#[test]
+fn a_pass_that_stays_open_does_not_keep_another_model_from_its_plan() {
+    let mut rig = Rig::new(&[40], 0);
+    rig.register(&[PAGE; 120]);
+    rig.set_trace(&reads(0..60));
+    let open = rig.runtime.owned_pass();
+    rig.read(&open, 0);
+    rig.set_trace(&reads(60..120));
+    (0..20).for_each(|_| pass(&rig, 60..120));
+    (1..60).for_each(|index| rig.read(&open, index));
+    assert_eq!(counts(&rig), (3, 1));
+}

@@ -239,6 +239,7 @@ fn a_trace_of_the_model_gives_the_hit_rate() {
     for (trace, batch, cause) in [
         (trace(31, 64, &|_| [0, 1]), 1, "in 31 layers, and the model in 32"),
         (trace(32, 64, &|token| [0, token % 9]), 1, "9 experts in one layer"),
+        (trace(32, 64, &|_| [3, 3]), 1, "up to 1 experts in a layer, and the model 2"),
         (trace(32, 64, &|_| [0, 1]), 5, "needs at least 80"),
     ] {
         let error = ask(&trace, batch).unwrap_err();

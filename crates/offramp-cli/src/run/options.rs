@@ -16,7 +16,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SIZE|N%")]
     pub(super) budget: Option<Budget>,
     /// The most that the whole process has resident, such as 8GiB. Keys and values that do not fit spill to disk
-    #[arg(long, value_name = "SIZE", value_parser = |size: &str| size.trim().parse::<ByteSize>())]
+    #[arg(long, value_name = "SIZE", value_parser = |size: &str| size.trim().parse::<ByteSize>().or(Err("give a size such as 8GiB")))]
     pub(super) memory: Option<ByteSize>,
     /// RAM for weights behind a GPU, in the same form [default: from free memory]
     #[arg(long, value_name = "SIZE|N%")]

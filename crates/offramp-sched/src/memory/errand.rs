@@ -29,10 +29,9 @@ impl Need {
         matches!(self, Self::Lease | Self::Plan | Self::ReadAhead { borrows: true })
     }
 
-    /// Whether it may evict what is about to be used. Two needs that are both asked again after
-    /// every event would do that to each other for ever.
-    pub(super) fn displaces_expected(self) -> bool {
-        matches!(self, Self::Lease | Self::Plan | Self::Hint)
+    /// Whether it can wait for room to appear, so that a glance at a large tier is enough.
+    pub(super) fn can_do_without(self) -> bool {
+        matches!(self, Self::ReadAhead { .. } | Self::Route | Self::Guess)
     }
 }
 

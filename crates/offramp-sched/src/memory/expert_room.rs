@@ -28,6 +28,7 @@ impl Memory {
             if attempt == 0 && self.evict_what_is_idle(tier) {
                 continue;
             }
+            // A search ranks guesses, so a real choice gets their room if there is no other.
             let Some(victim) = self.victim(tier, self.entries[index].expert) else { break };
             let mut progress = Progress::Done;
             for used in self.experts.group(victim).uses.clone().iter() {
@@ -44,7 +45,7 @@ impl Memory {
     }
 
     pub(super) fn experts_lack_room(&self, tier: usize) -> bool {
-        self.experts.bytes[tier] < self.experts.working_room(self.tiers[tier].capacity())
+        self.experts.bytes[tier] < self.experts.working_room(tier, self.tiers[tier].capacity())
     }
 
     /// Starts copying an expert's tensor to the mirror tier, from which it is then read next time.
@@ -53,6 +54,7 @@ impl Memory {
         if mirror.mirrors_sources
             && mirror.lost.is_none()
             && entry.source.is_some()
+            && !entry.write_back_failed
             && [mirror.inward(), self.last - 1].iter().any(|&tier| entry.is_valid_in(tier))
         {
             // Without it, the source serves.
@@ -72,6 +74,7 @@ impl Memory {
         let may_go = |expert: Expert| {
             Some(expert) != newcomer
                 && !self.is_expected_in(expert, tier)
+                && !self.experts.is_guessed(expert)
                 && self.experts.group(expert).uses.iter().all(|used| can_leave(used.tensor.index))
         };
         // The latest first, since a prompt's next pass wants the earliest again soonest.
@@ -83,6 +86,8 @@ impl Memory {
 
     /// Lets the experts have the room of tensors that nothing uses any more. Says whether any has gone.
     fn evict_what_is_idle(&mut self, tier: usize) -> bool {
+        // Plans leave experts their working room, where other tensors may have stayed since.
+        let is_owed = self.tiers[tier].planned_top() > 0 && self.experts_lack_room(tier);
         let mut has_gone = false;
         for _ in 0..IDLE_CHECKS {
             let place = &mut self.tiers[tier];
@@ -92,7 +97,12 @@ impl Memory {
             let is_idle = |&index: &usize| {
                 let entry = &self.entries[index];
                 entry.expert.is_none()
-                    && entry.used_at_routing < self.experts.idle_before
+                    && (entry.used_at_routing < self.experts.idle_before
+                        || is_owed
+                            && entry.source.is_some()
+                            && entry.prefetched_at.is_none()
+                            && entry.wanted == [0; 2]
+                            && entry.moving.is_none())
                     && !entry.write_back_failed
                     && !self.is_fixed(index, tier)
             };

@@ -30,8 +30,9 @@ pub(crate) struct Experts {
     pub(super) routings: u64,
     /// What was last used before this many routings has fallen out of use.
     pub(super) idle_before: u64,
-    largest_bytes: u64,
-    working_bytes: u64,
+    /// The bytes of the largest expert, and of those worked on together, among the routers that the
+    /// compute tier lends and among all.
+    sizes: [(u64, u64); 2],
 }
 
 #[derive(Debug)]
@@ -52,12 +53,16 @@ pub(crate) struct Router {
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) uses: Arc<[Use]>,
-    /// How many open routings and guesses expect it.
+    /// How many open routings expect it.
     pub(crate) claims: u32,
+    /// The count of routings when it was guessed, until its router chooses.
+    guessed_at: Option<u64>,
     /// Whether it was loaded on a guess, and its router has not chosen since.
     pub(crate) is_a_guess: bool,
     /// Set while it has not earned a place: a prompt or a guess brought it in.
     passing_since: Option<u64>,
+    /// The tiers that had it before that, where it keeps its place.
+    earned: Vec<usize>,
 }
 
 impl Experts {
@@ -69,8 +74,7 @@ impl Experts {
             passing: vec![BTreeSet::new(); tiers],
             routings: 0,
             idle_before: 0,
-            largest_bytes: 0,
-            working_bytes: 0,
+            sizes: [(0, 0); 2],
         }
     }
 
@@ -116,18 +120,50 @@ impl Experts {
         self.idle_before = router.marks[0];
     }
 
-    /// What experts need of `room` to load some while others are computed on.
-    pub(crate) fn working_room(&self, room: u64) -> u64 {
-        self.working_bytes.min((room / 4).max(2 * self.largest_bytes))
+    /// What experts need of `room` in `tier`, to load some while others are computed on.
+    pub(crate) fn working_room(&self, tier: usize, room: u64) -> u64 {
+        let (largest, working) = self.sizes[tier.min(1)];
+        working.min((room / 4).max(2 * largest))
+    }
+
+    /// Whether a guess that is still recent names the expert.
+    pub(super) fn is_guessed(&self, expert: Expert) -> bool {
+        self.group(expert).guessed_at.is_some_and(|then| then >= self.idle_before)
+    }
+
+    pub(crate) fn set_guessed(&mut self, expert: Expert, is_guessed: bool) {
+        let now = self.routings;
+        let group = self.group_mut(expert);
+        group.guessed_at = is_guessed.then_some(now);
+        group.is_a_guess &= is_guessed;
     }
 
     fn measure(&mut self) {
-        let routers = || self.routers.iter().flatten();
-        let working = |router: &Router| {
-            router.largest_bytes * router.groups.len().min(WORKING_EXPERTS) as u64
-        };
-        self.largest_bytes = routers().map(|router| router.largest_bytes).max().unwrap_or(0);
-        self.working_bytes = routers().map(working).max().unwrap_or(0);
+        self.sizes = [0, 1].map(|tier| {
+            let routers = self.routers.iter().flatten().filter(|router| router.tier <= tier);
+            routers.fold((0, 0), |(largest, working), Router { largest_bytes, groups, .. }| {
+                let together = groups.len().min(WORKING_EXPERTS) as u64;
+                (largest.max(*largest_bytes), working.max(together * largest_bytes))
+            })
+        });
+    }
+}
+
+impl Group {
+    fn new(uses: Arc<[Use]>) -> Self {
+        Self {
+            uses,
+            claims: 0,
+            guessed_at: None,
+            is_a_guess: false,
+            passing_since: None,
+            earned: Vec::new(),
+        }
+    }
+
+    /// Since when it has been passing through `tier`, if it is.
+    fn passing_in(&self, tier: usize) -> Option<u64> {
+        self.passing_since.filter(|_| !self.earned.contains(&tier))
     }
 }
 
@@ -140,8 +176,7 @@ impl Memory {
         let (tier, largest_bytes) = self.check_experts(&experts)?;
         let (layer, serial) =
             (self.experts.cache.get_mut().add_layer(experts.len()), next_serial());
-        let group = |uses| Group { uses, claims: 0, is_a_guess: false, passing_since: None };
-        let groups = experts.iter().cloned().map(group).collect();
+        let groups = experts.iter().cloned().map(Group::new).collect();
         let routers = &mut self.experts.routers;
         routers.resize_with(routers.len().max(layer + 1), || None);
         let (guessed, routings, marks) = (Vec::new(), 0, [0; 2]);
@@ -214,20 +249,21 @@ impl Memory {
         experts.measure();
     }
 
-    /// Makes the expert the first to be evicted, or leaves that to the policy again.
+    /// Makes the expert the first to be evicted from the tiers that do not have it yet, or leaves
+    /// that to the policy again.
     pub(crate) fn set_passing(&mut self, expert: Expert, is_passing: bool) {
-        let group = self.experts.group_mut(expert);
-        if group.passing_since.is_some() == is_passing {
-            return;
-        }
-        let since = group.passing_since.unwrap_or_else(next_serial);
-        group.passing_since = is_passing.then_some(since);
-        for tier in 0..=self.last {
-            if !is_passing {
-                self.experts.passing[tier].remove(&(since, expert));
-            } else if self.has_part_of(expert, tier) {
-                self.experts.passing[tier].insert((since, expert));
+        match (self.experts.group(expert).passing_since, is_passing) {
+            (None, true) => {
+                let earned =
+                    (0..=self.last).filter(|&tier| self.has_part_of(expert, tier)).collect();
+                let group = self.experts.group_mut(expert);
+                (group.passing_since, group.earned) = (Some(next_serial()), earned);
             }
+            (Some(since), false) => {
+                self.experts.group_mut(expert).passing_since = None;
+                self.experts.passing.iter_mut().for_each(|tier| _ = tier.remove(&(since, expert)));
+            }
+            _ => {}
         }
     }
 
@@ -242,8 +278,8 @@ impl Memory {
             && (tier == lender || tier > lender && group.uses.iter().any(is_on_its_way))
     }
 
-    pub(super) fn worth(&self, expert: Expert) -> f32 {
-        match self.experts.group(expert).passing_since {
+    pub(super) fn worth(&self, expert: Expert, tier: usize) -> f32 {
+        match self.experts.group(expert).passing_in(tier) {
             Some(_) => 0.0,
             None => self.experts.cache.borrow().worth(expert).abs(),
         }
@@ -253,7 +289,7 @@ impl Memory {
         let Some(expert) = self.entries[index].expert else { return };
         self.experts.bytes[tier] += self.entries[index].footprint;
         self.experts.cache.get_mut().insert(tier, expert);
-        if let Some(since) = self.experts.group(expert).passing_since {
+        if let Some(since) = self.experts.group(expert).passing_in(tier) {
             self.experts.passing[tier].insert((since, expert));
         }
     }
@@ -263,6 +299,7 @@ impl Memory {
         self.experts.bytes[tier] -= self.entries[index].footprint;
         if !self.has_part_of(expert, tier) {
             self.experts.cache.get_mut().remove(tier, expert);
+            self.experts.group_mut(expert).earned.retain(|&earned| earned != tier);
             if let Some(since) = self.experts.group(expert).passing_since {
                 self.experts.passing[tier].remove(&(since, expert));
             }

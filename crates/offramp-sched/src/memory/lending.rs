@@ -55,6 +55,20 @@ impl Memory {
         })
     }
 
+    pub(crate) fn conflicts_with_an_owned_lease(&self, uses: &[Use]) -> bool {
+        uses.iter().any(|used| {
+            let entry = &self.entries[used.tensor.index];
+            entry.owned_loans > 0 && (entry.writer || used.access.writes())
+        })
+    }
+
+    pub(crate) fn set_owned(&mut self, loans: &[Loan], is_owned: bool) {
+        for loan in loans {
+            let count = &mut self.entries[loan.used.tensor.index].owned_loans;
+            *count = if is_owned { *count + 1 } else { *count - 1 };
+        }
+    }
+
     #[inline]
     pub(crate) fn can_lend(&self, uses: &[Use]) -> bool {
         let tier = self.tier_of(uses);

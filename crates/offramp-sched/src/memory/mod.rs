@@ -94,6 +94,8 @@ pub(crate) struct Entry {
     replicas: SmallVec<[Replica; 2]>,
     /// How many loans it has in the compute tier, and in the host tier behind a device.
     loans: [usize; 2],
+    /// How many of those are in owned leases.
+    owned_loans: usize,
     writer: bool,
     /// At most one transfer at a time.
     pub(crate) moving: Option<Moving>,

@@ -116,7 +116,9 @@ impl Memory {
         let loss = status.as_ref().err().filter(|cause| cause.kind() == Lost);
         let on_device = self.device_address.is_some() && from.min(to) == 0;
         let beside_host = self.tiers[from.max(to)].space.store().kind() == StoreKind::Host;
-        let (mut has_another_route, lost_a_tier) = (false, loss.is_some());
+        // A copy to a mirror clears no room, and without it the source serves.
+        let is_a_mirror_copy = to > from && self.entries[index].source.is_some();
+        let (mut has_another_route, lost_a_tier) = (is_a_mirror_copy, loss.is_some());
         match &status {
             // Kernels may have been queued on what the load was to bring.
             Err(cause) if on_device && (to == 0 && enqueued || loss.is_some() && beside_host) => {
@@ -164,7 +166,7 @@ impl Memory {
         self.reap(index);
         status.map_err(|error| Failure {
             error,
-            was_outward: to > from,
+            was_outward: to > from && !is_a_mirror_copy,
             lost_a_tier,
             has_another_route,
         })

@@ -32,7 +32,10 @@ impl Memory {
         }
         match self.searches(tier, errand.need).find_map(|search| self.choose(&[index], search)) {
             Some(offsets) => self.take(&[index], &offsets, tier, errand),
-            None => Ok(Progress::NoRoom),
+            None => {
+                self.tiers[tier].advance_hand(sample_size(1));
+                Ok(Progress::NoRoom)
+            }
         }
     }
 

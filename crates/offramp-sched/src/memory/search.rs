@@ -26,6 +26,7 @@ enum Rank {
     WriteBackFailed,
     /// A router has chosen it.
     Chosen,
+    Guessed,
     Prefetched,
     Cached {
         expected_wait: u64,
@@ -76,6 +77,9 @@ impl Memory {
                 let ranges = free.iter().cloned().chain(tier.sample(bottom, count)).collect();
                 if let Some(offsets) = self.find_in(ranges, sizes, search) {
                     return Some(offsets);
+                }
+                if count > 0 && search.need.can_do_without() {
+                    return None;
                 }
                 count = sample_size(sizes.len()).max(8 * count);
             }
@@ -137,6 +141,7 @@ impl Memory {
             }
             _ if entry.write_back_failed && entry.is_only_in(tier) => Rank::WriteBackFailed,
             Some(expert) if self.is_expected_in(expert, tier) => Rank::Chosen,
+            Some(expert) if self.experts.is_guessed(expert) => Rank::Guessed,
             _ if entry.prefetched_at.is_some_and(|then| self.clock - then < PREFETCH_PATIENCE) => {
                 Rank::Prefetched
             }
@@ -144,11 +149,16 @@ impl Memory {
             _ if entry.enqueued && entry.is_valid_in(0) => Rank::Prefetched,
             _ if entry.leaving == Some(tier) => Rank::Leaving,
             _ if !entry.is_valid_in(tier) && entry.moving.is_none() => Rank::Stale,
-            Some(expert) => Rank::Expert { worth_bits: Reverse(self.worth(expert).to_bits()) },
+            Some(expert) => {
+                Rank::Expert { worth_bits: Reverse(self.worth(expert, tier).to_bits()) }
+            }
             None => Rank::Cached { expected_wait: self.policy.expected_wait(index, self.clock) },
         };
+        // Requests are made again after every event. So one that evicted what an earlier one of
+        // the round is loading would start that load again, for ever.
         let may_go = match (rank, need) {
-            _ if need.displaces_expected() => true,
+            (Rank::Chosen, Need::Plan) | (Rank::Guessed, Need::Guess) => false,
+            _ if !need.can_do_without() => true,
             (Rank::Wanted | Rank::WriteBackFailed | Rank::Chosen, _) => false,
             // A read-ahead marks its tensors again at every turn.
             (Rank::Prefetched, _) if entry.prefetched_at == Some(self.clock) => {

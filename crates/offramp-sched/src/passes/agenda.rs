@@ -19,7 +19,7 @@ pub(crate) struct Terms {
     /// The tracks with a plan: how many, and the sum of their ids.
     members: (usize, u64),
     set_aside_bytes: u64,
-    expert_bytes: u64,
+    expert_bytes: [u64; 2],
     pub(crate) read_ahead_bytes: u64,
     intrusions: u64,
 }
@@ -100,9 +100,10 @@ impl Passes {
 
     /// Whether it is idle, and experts or a track that is not could use its room.
     fn has_lapsed(&self, track: &Track, memory: &Memory) -> bool {
-        let could_use_it = |other: &Track| !other.is_idle(self.count) && other.has_evicted;
-        track.is_idle(self.count)
-            && (memory.experts.bytes[0] > 0 || self.tracks.iter().any(could_use_it))
+        let could_use_it = |other: &Track| !other.is_idle(self.clock) && other.has_evicted;
+        track.is_idle(self.clock)
+            && (memory.experts.bytes.iter().any(|&bytes| bytes > 0)
+                || self.tracks.iter().any(could_use_it))
     }
 
     fn terms(
@@ -115,14 +116,14 @@ impl Passes {
             track.schedule.is_none()
                 && newcomer.is_none_or(|new| new.id != track.id)
                 && track.has_repeated
-                && track.is_regular(self.count)
+                && track.is_regular(self.clock)
         };
         let room = |track: &Track| 2 * read_ahead::window_bytes(track.largest_step_bytes);
         let members = self.tracks.iter().filter(|track| is_member(track));
         Terms {
             members: members.fold((0, 0), |(count, sum), track| (count + 1, sum + track.id)),
             set_aside_bytes: memory.set_aside_bytes,
-            expert_bytes: memory.experts.working_room(u64::MAX),
+            expert_bytes: [0, 1].map(|tier| memory.experts.working_room(tier, u64::MAX)),
             read_ahead_bytes: self.tracks.iter().filter(reads_ahead).map(room).sum(),
             intrusions: memory.intrusions,
         }
@@ -147,7 +148,7 @@ impl Passes {
                 && track.follower.is_none()
                 && !track.is_untried
                 && track.passes_to_sit_out == 0
-                && track.is_regular(self.count)
+                && track.is_regular(self.clock)
                 && is_known()
                 && !track.is_served(memory)
                 && !others().any(keeps_it_out)
@@ -160,7 +161,7 @@ impl Passes {
         self.tracks.retain(|track| {
             track.open.is_some() || track.schedule.is_some() || !track.starts_with(first_step)
         });
-        let mut track = Track::new(order.clone(), first_step, self.count, memory);
+        let mut track = Track::new(order.clone(), first_step, self.clock, memory);
         track.id = id.unwrap_or(track.id);
         self.add(track);
     }

@@ -18,6 +18,8 @@ pub(crate) enum Reason {
     Replaced,
     #[error("it has not run during the last {0} passes, and others can use its room")]
     Idle(u64),
+    #[error("the budget was divided again during its pass, which has not ended")]
+    Outdated,
     #[error("no plan fits the room that is left: {0}")]
     NoPlan(Error),
 }

@@ -26,6 +26,8 @@ use crate::{Error, TensorId, Use};
 
 /// A track that has not run during this many passes gives up its room.
 const IDLE_PASSES: u64 = 32;
+/// A pass may stay on an old schedule during this many passes of others.
+const MAX_PASSES_HELD_UP: u64 = 16;
 /// How many tracks are remembered that have neither a plan nor an open pass.
 const MAX_SPARE_TRACKS: usize = 8;
 
@@ -52,6 +54,8 @@ pub(crate) struct Passes {
     /// Whether somebody has taken on the planning that is due.
     pub(crate) is_planning: bool,
     pub(crate) latest: LatestPass,
+    /// How many passes have ended, those without steps too.
+    clock: u64,
     pub(crate) count: u64,
     pub(crate) planned_count: u64,
     pub(crate) departures: u64,
@@ -143,7 +147,7 @@ impl Passes {
             None => {
                 // Another thread is running this order, so it is known what comes next.
                 let expected = alike().next().map(|(_, track)| track.last.clone());
-                self.add(Track::new(expected.unwrap_or_default(), first_step, self.count, memory))
+                self.add(Track::new(expected.unwrap_or_default(), first_step, self.clock, memory))
             }
         };
         let may_follow = self.may_follow();
@@ -192,6 +196,8 @@ impl Passes {
 
     /// Ends a pass, and says whether it had any steps.
     pub(crate) fn end(&mut self, id: PassId, memory: &mut Memory) -> bool {
+        self.clock += 1;
+        self.hurry_old_schedules(id, memory);
         self.unstarted.retain(|pass| pass.id != id);
         let Some(position) = self.position_of(id) else { return false };
         let track = &mut self.tracks[position];
@@ -206,7 +212,7 @@ impl Passes {
             }
             self.count += 1;
             let (track, latest) = (&mut self.tracks[position], &mut self.latest);
-            track.end(self.count, memory);
+            track.end(self.clock, memory);
             (latest.track, latest.duration) = (track.id, now - pass.began);
             latest.compute_seconds = track.last.seconds.iter().sum();
             latest.link_bytes.clear();
@@ -217,6 +223,20 @@ impl Passes {
             self.tracks[position].stop(memory);
         }
         steps > 0
+    }
+
+    /// Has a long pass on an old schedule read ahead instead, since no new one can start before that.
+    fn hurry_old_schedules(&mut self, ending: PassId, memory: &mut Memory) {
+        for position in 0..self.tracks.len() {
+            let track = &mut self.tracks[position];
+            let is_late =
+                track.follows_an_old_schedule() && track.open.is_some_and(|pass| pass.id != ending);
+            track.passes_held_up = if is_late { track.passes_held_up + 1 } else { 0 };
+            if track.passes_held_up > MAX_PASSES_HELD_UP {
+                self.depart(position, &Reason::Outdated, memory);
+                self.tracks[position].reads_ahead = true;
+            }
+        }
     }
 
     /// Starts on the schedules that are waiting for their first pass.

@@ -49,6 +49,8 @@ pub(crate) struct Track {
     pub(super) largest_step_bytes: u64,
     /// The runtime's count of passes when its last but one and its last ended.
     pub(super) ended_at: [u64; 2],
+    /// How many passes of others have ended since the open one's schedule was replaced.
+    pub(super) passes_held_up: u64,
     pub(super) setbacks: u32,
     pub(super) passes_to_sit_out: u64,
 }

@@ -30,7 +30,7 @@ impl Room {
         let lends = tier <= memory.host_tier();
         let set_aside = if lends { memory.set_aside_bytes } else { 0 };
         let bytes = memory.lowest_fixed_offset(tier).saturating_sub(set_aside);
-        let for_others = memory.experts.working_room(bytes) + read_ahead_bytes.min(bytes / 4);
+        let for_others = memory.experts.working_room(tier, bytes) + read_ahead_bytes.min(bytes / 4);
         Self { bytes, for_others: if lends || tier < memory.last { for_others } else { 0 } }
     }
 

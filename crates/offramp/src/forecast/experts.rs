@@ -83,7 +83,7 @@ impl<'a> Question<'a> {
         // The trace's layers, the experts in each, and how many of them are one token's worth.
         let (trace, layers, count, active) = match self.expert_trace {
             Some(trace) => {
-                check(trace, layers, count, batch)?;
+                check(trace, [layers, count, active], batch)?;
                 (Cow::Borrowed(trace), layers, count, active)
             }
             None if batch > MOST_SEQUENCES => {
@@ -148,7 +148,7 @@ fn layer_of(part: &Part) -> Option<u64> {
     part.name.split('.').find_map(|word| word.parse().ok())
 }
 
-fn check(trace: &ExpertTrace, layers: u64, count: u64, batch: u64) -> Result<(), Error> {
+fn check(trace: &ExpertTrace, [layers, count, active]: [u64; 3], batch: u64) -> Result<(), Error> {
     let sizes = trace.experts_by_layer().iter().map(|&size| size as u64);
     let (routed, most) = (sizes.clone().filter(|&size| size > 0).count() as u64, sizes.max());
     let (tokens, least) = (trace.tokens() as u64, LEAST_PASSES.saturating_mul(batch));
@@ -158,6 +158,10 @@ fn check(trace: &ExpertTrace, layers: u64, count: u64, batch: u64) -> Result<(),
         }
         Some(most) if most > count => {
             format!("the trace has {most} experts in one layer, and the model only {count}")
+        }
+        _ if trace.least_capacity() as u64 != active => {
+            let chosen = trace.least_capacity();
+            format!("the trace chooses up to {chosen} experts in a layer, and the model {active}")
         }
         _ if tokens < least => {
             format!("the trace has {tokens} tokens, and a batch of {batch} needs at least {least}")
