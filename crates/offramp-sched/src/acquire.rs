@@ -16,7 +16,10 @@ const MAX_PREFETCHED_TOGETHER: usize = 32;
 
 impl Runtime {
     /// Waits until all of `uses` are in the compute tier and free to use, and leases them together.
-    pub fn acquire(&self, uses: impl IntoIterator<Item: Borrow<Use>>) -> Result<Lease<'_>, Error> {
+    pub fn acquire(
+        &self,
+        uses: impl IntoIterator<Item = impl Borrow<Use>>,
+    ) -> Result<Lease<'_>, Error> {
         self.lease(&gather(uses), true, None)
     }
 
@@ -25,7 +28,7 @@ impl Runtime {
     /// A step that has timed out has not been taken, so asking again stays on the plan.
     pub fn acquire_within(
         &self,
-        uses: impl IntoIterator<Item: Borrow<Use>>,
+        uses: impl IntoIterator<Item = impl Borrow<Use>>,
         timeout: Duration,
     ) -> Result<Lease<'_>, Error> {
         self.lease(&gather(uses), true, Instant::now().checked_add(timeout))
@@ -36,7 +39,7 @@ impl Runtime {
     /// Up to [`spare_bytes`](Self::spare_bytes) can be loaded this way without disturbing a plan.
     pub fn acquire_aside(
         &self,
-        uses: impl IntoIterator<Item: Borrow<Use>>,
+        uses: impl IntoIterator<Item = impl Borrow<Use>>,
     ) -> Result<Lease<'_>, Error> {
         self.lease(&gather(uses), false, None)
     }
@@ -44,7 +47,7 @@ impl Runtime {
     /// As [`acquire_aside`](Self::acquire_aside), and it fails with [`ErrorKind::TimedOut`] after `timeout`.
     pub fn acquire_aside_within(
         &self,
-        uses: impl IntoIterator<Item: Borrow<Use>>,
+        uses: impl IntoIterator<Item = impl Borrow<Use>>,
         timeout: Duration,
     ) -> Result<Lease<'_>, Error> {
         self.lease(&gather(uses), false, Instant::now().checked_add(timeout))
@@ -53,7 +56,7 @@ impl Runtime {
     /// Leases `uses` only if that needs no transfer and no waiting. It is never a step.
     pub fn try_acquire(
         &self,
-        uses: impl IntoIterator<Item: Borrow<Use>>,
+        uses: impl IntoIterator<Item = impl Borrow<Use>>,
     ) -> Result<Option<Lease<'_>>, Error> {
         let (uses, thread) = (gather(uses), current_thread());
         let loans = self.shared.change(|state| {
@@ -65,7 +68,7 @@ impl Runtime {
     /// As [`acquire_aside`](Self::acquire_aside), for any async runtime. Loading starts at once.
     ///
     /// A task that awaits this while it holds a lease can wait for ever, and is not told.
-    pub fn acquire_async(&self, uses: impl IntoIterator<Item: Borrow<Use>>) -> Acquire<'_> {
+    pub fn acquire_async(&self, uses: impl IntoIterator<Item = impl Borrow<Use>>) -> Acquire<'_> {
         let uses = gather(uses).into_vec();
         let request = self.shared.change(|state| {
             self.validate(state, &uses).map(|()| state.waiters.enqueue(Caller::Future, &uses))
@@ -76,7 +79,7 @@ impl Runtime {
     /// Starts loading tensors that will be leased soon, as far as there is room.
     ///
     /// They go [to host memory](Use::in_host) if the first use does.
-    pub fn prefetch(&self, uses: impl IntoIterator<Item: Borrow<Use>>) -> Result<(), Error> {
+    pub fn prefetch(&self, uses: impl IntoIterator<Item = impl Borrow<Use>>) -> Result<(), Error> {
         let uses = gather(uses);
         let first = uses.first().filter(|_| uses.iter().any(|used| used.access.reads()));
         let Some(&Use { in_host, .. }) = first else { return Ok(()) };

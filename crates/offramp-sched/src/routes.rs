@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use offramp_plan::Expert;
 
-use crate::memory::{Errand, Failure, Memory, Need, Outcome, Progress};
+use crate::memory::{Attempts, Errand, Failure, Memory, Need, Outcome, Progress};
 use crate::tensor::next_serial;
 use crate::{Error, ExpertStats, Use};
 
@@ -22,7 +22,7 @@ const TRANSFERS_PER_HOP: usize = 16;
 pub(crate) struct Routes {
     /// Oldest first, which is also their priority.
     open: Vec<Route>,
-    guesses: VecDeque<Expert>,
+    guesses: VecDeque<(Expert, Attempts)>,
     pub(crate) stats: ExpertStats,
 }
 
@@ -150,12 +150,12 @@ impl Routes {
             let expert = Expert { layer, index };
             memory.experts.router_mut(layer).guessed.push(index);
             memory.experts.set_guessed(expert, true);
-            self.guesses.push_back(expert);
+            self.guesses.push_back((expert, Attempts::default()));
         }
     }
 
     fn drop_guesses(&mut self, layer: usize, memory: &mut Memory) {
-        self.guesses.retain(|expert| expert.layer != layer);
+        self.guesses.retain(|(expert, _)| expert.layer != layer);
         while let Some(index) = memory.experts.router_mut(layer).guessed.pop() {
             memory.experts.set_guessed(Expert { layer, index }, false);
         }
@@ -164,7 +164,7 @@ impl Routes {
     /// Drops all that refers to a router which is being removed.
     pub(crate) fn forget(&mut self, layer: usize) {
         self.open.retain(|route| route.layer != layer);
-        self.guesses.retain(|expert| expert.layer != layer);
+        self.guesses.retain(|(expert, _)| expert.layer != layer);
     }
 
     /// Gives a failed read to the routings that need it.
@@ -178,7 +178,7 @@ impl Routes {
         let Some(expert) = memory.entry(tensor).expert.filter(|_| !failure.was_outward) else {
             return;
         };
-        self.guesses.retain(|&guess| guess != expert);
+        self.guesses.retain(|&(guess, _)| guess != expert);
         for route in self.open.iter_mut().filter(|route| route.layer == expert.layer) {
             if let Some(position) = route.loading.iter().position(|&index| index == expert.index) {
                 route.loading.remove(position);
@@ -221,7 +221,7 @@ impl Routes {
 
     /// Loads guesses one at a time, and only on a link that carries nothing else.
     pub(crate) fn serve_guesses(&mut self, memory: &mut Memory, errand: &mut Errand) {
-        while let Some(&expert) = self.guesses.front()
+        while let Some(&mut (expert, ref mut attempts)) = self.guesses.front_mut()
             && self.open.iter().all(|route| route.queued.is_empty())
         {
             let (uses, tier) = (
@@ -238,12 +238,14 @@ impl Routes {
                 self.stats.guesses += 1;
             }
             let errand = errand.next(Need::Guess);
-            let started = due.into_iter().try_fold(Progress::Done, |worst, index| {
-                memory.fill(index, tier, errand).map(|progress| progress.max(worst))
+            let started = attempts.make(memory, |memory| {
+                due.into_iter().try_fold(Progress::Done, |worst, index| {
+                    memory.fill(index, tier, errand).map(|progress| progress.max(worst))
+                })
             });
             let is_on_its_way =
                 matches!(started, Ok(Progress::Done | Progress::Pending)) && memory.in_flight > 0;
-            if is_on_its_way && !memory.can_lend(&uses) {
+            if is_on_its_way && !attempts.are_used_up() && !memory.can_lend(&uses) {
                 return;
             }
             self.guesses.pop_front();

@@ -19,7 +19,7 @@ impl Runtime {
     /// refused with the smallest budget that works. It lasts until one of its tensors is removed.
     pub fn add_router(
         &self,
-        experts: impl IntoIterator<Item: IntoIterator<Item: Borrow<Use>>>,
+        experts: impl IntoIterator<Item = impl IntoIterator<Item = impl Borrow<Use>>>,
     ) -> Result<RouterId, Error> {
         let experts =
             experts.into_iter().map(|uses| uses.into_iter().map(|used| *used.borrow()).collect());
@@ -34,7 +34,7 @@ impl Runtime {
     pub fn route(
         &self,
         router: RouterId,
-        chosen: impl IntoIterator<Item: Borrow<usize>>,
+        chosen: impl IntoIterator<Item = impl Borrow<usize>>,
     ) -> Result<Routing, Error> {
         let mut chosen = Vec::from_iter(chosen.into_iter().map(|index| *index.borrow()));
         let (id, remaining) = self.shared.change(|state| {
@@ -51,7 +51,7 @@ impl Runtime {
     pub fn guess(
         &self,
         router: RouterId,
-        likely: impl IntoIterator<Item: Borrow<usize>>,
+        likely: impl IntoIterator<Item = impl Borrow<usize>>,
     ) -> Result<(), Error> {
         let likely = Vec::from_iter(likely.into_iter().map(|index| *index.borrow()));
         self.shared.change(|state| {

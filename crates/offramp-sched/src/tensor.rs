@@ -92,7 +92,7 @@ impl Use {
 
 /// A request's uses, on the stack unless they are many.
 #[inline]
-pub(crate) fn gather(uses: impl IntoIterator<Item: Borrow<Use>>) -> SmallVec<[Use; 8]> {
+pub(crate) fn gather(uses: impl IntoIterator<Item = impl Borrow<Use>>) -> SmallVec<[Use; 8]> {
     uses.into_iter().map(|used| *used.borrow()).collect()
 }
 

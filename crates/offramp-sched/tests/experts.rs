@@ -241,10 +241,8 @@ fn a_plan_that_is_settling_does_not_keep_evicting_a_routings_experts() {
         _ = pass.acquire_within([rig.tensors[0].read()], Duration::from_millis(5));
         stall(&rig, 1, false);
         pass.acquire_within([rig.tensors[0].read()], Duration::from_secs(60)).unwrap();
-        assert_eq!(
-            routing.map(|arrival| rig.check_expert(layer, arrival.unwrap())).count(),
-            chosen
-        );
+        let experts = routing.map(|arrival| rig.check_expert(layer, arrival.unwrap()));
+        assert_eq!(Vec::from_iter(experts).len(), chosen);
     }
 }
 

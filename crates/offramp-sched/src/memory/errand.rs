@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::Memory;
+
 /// Who wants a tensor moved, which decides what may be given up for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
@@ -89,5 +91,31 @@ impl Errand {
         let is_crowded = self.crowded.iter().copied().any(is_ahead);
         self.is_queued |= is_crowded;
         is_crowded
+    }
+}
+
+/// Counts the turns in which work that nobody waits for has started transfers. Others may evict
+/// what it has loaded so far, so without a limit it could start them again for ever.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Attempts(u8);
+
+impl Attempts {
+    /// Far more than the hops of a move, and the write-backs that make room for it.
+    const MOST: u8 = 64;
+
+    /// Takes a turn with `work`, and counts it if it starts a transfer.
+    pub(crate) fn make<T>(
+        &mut self,
+        memory: &mut Memory,
+        work: impl FnOnce(&mut Memory) -> T,
+    ) -> T {
+        let before = memory.in_flight;
+        let result = work(memory);
+        self.0 = self.0.saturating_add(u8::from(memory.in_flight > before));
+        result
+    }
+
+    pub(crate) fn are_used_up(self) -> bool {
+        self.0 >= Self::MOST
     }
 }

@@ -104,6 +104,7 @@ impl Memory {
                             && entry.wanted == [0; 2]
                             && entry.moving.is_none())
                     && !entry.write_back_failed
+                    && !entry.is_crossing(tier)
                     && !self.is_fixed(index, tier)
             };
             if let Some(index) = next.and_then(|occupant| occupant.tensor).filter(is_idle) {

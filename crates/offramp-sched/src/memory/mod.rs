@@ -22,7 +22,7 @@ mod window;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use errand::{Errand, Need};
+pub(crate) use errand::{Attempts, Errand, Need};
 use experts::Experts;
 pub(crate) use experts::removed_router;
 use hazards::Hazards;
@@ -170,6 +170,11 @@ impl Entry {
 
     fn is_lent(&self) -> bool {
         self.loans != [0; 2]
+    }
+
+    /// Whether its copy in `tier` is a stop on the way to room that it has in a nearer one.
+    fn is_crossing(&self, tier: usize) -> bool {
+        self.replicas.iter().any(|replica| replica.tier < tier && !replica.valid)
     }
 
     fn is_wanted_in(&self, tier: usize) -> bool {

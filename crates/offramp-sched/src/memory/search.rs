@@ -159,6 +159,7 @@ impl Memory {
         let may_go = match (rank, need) {
             (Rank::Chosen, Need::Plan) | (Rank::Guessed, Need::Guess) => false,
             _ if !need.can_do_without() => true,
+            (Rank::Cached { .. }, _) if entry.is_crossing(tier) => false,
             (Rank::Wanted | Rank::WriteBackFailed | Rank::Chosen, _) => false,
             // A read-ahead marks its tensors again at every turn.
             (Rank::Prefetched, _) if entry.prefetched_at == Some(self.clock) => {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::settling::Settling;
 use crate::Error;
-use crate::memory::{Errand, Memory, Moving, Need, Outcome, Progress};
+use crate::memory::{Attempts, Errand, Memory, Moving, Need, Outcome, Progress};
 use crate::planning::{Goal, Schedule};
 
 #[derive(Debug)]
@@ -20,6 +20,8 @@ pub(crate) struct Follower {
     ended: Vec<u64>,
     /// For each link, the moves that have started and not yet ended in order.
     started: Vec<VecDeque<(usize, Option<Moving>)>>,
+    /// For each link, those at its next move.
+    attempts: Vec<Attempts>,
     steps_begun: u64,
 }
 
@@ -31,6 +33,7 @@ impl Follower {
             schedule,
             ended: vec![0; links + 1],
             started: vec![VecDeque::new(); links],
+            attempts: vec![Attempts::default(); links],
             steps_begun: 0,
         }
     }
@@ -138,17 +141,21 @@ impl Follower {
                     (self.schedule.or_as_found(task.target, memory), errand.next(Need::Plan));
                 // A discarded or unwritten tensor has nothing to move. A step that reads it says so.
                 let is_empty = !memory.entry(goal.tensor).has_contents();
-                let arrived = is_empty || goal.reach(memory, errand)? == Progress::Done;
+                let arrived = is_empty
+                    || self.attempts[link].make(memory, |memory| goal.reach(memory, errand))?
+                        == Progress::Done;
                 let moving = memory.entry(goal.tensor).moving;
                 let transfer = moving
                     .filter(|moving| !arrived && goal.has_room(memory) && moving.to == goal.tier);
                 let is_left_out = holds_up_a_step
                     && self.started[link].is_empty()
-                    && !errand.waits_for_a_transfer();
+                    && !errand.waits_for_a_transfer()
+                    || self.attempts[link].are_used_up();
                 if !arrived && transfer.is_none() && !is_left_out {
                     break;
                 }
                 moved_on |= transfer.is_none();
+                self.attempts[link] = Attempts::default();
                 self.started[link].push_back((goal.tensor, transfer));
             }
         }

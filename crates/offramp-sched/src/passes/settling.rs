@@ -1,7 +1,7 @@
 //! Putting every tensor where a plan's first pass expects it.
 
 use crate::Error;
-use crate::memory::{Errand, Memory, Need, Progress};
+use crate::memory::{Attempts, Errand, Memory, Need, Progress};
 use crate::planning::{Goal, Schedule};
 
 /// It has at most this many tensors on their way, so that no turn under the lock is long.
@@ -14,7 +14,7 @@ pub(super) struct Settling {
     /// The stage's goals that have not been started, the next one last.
     waiting: Vec<Goal>,
     /// Those that have, each with the tensor whose transfer it waits for.
-    active: Vec<(Goal, usize)>,
+    active: Vec<(Goal, Attempts, usize)>,
 }
 
 /// It goes outward, because filling a tier passes through, and disturbs, those beyond it.
@@ -68,10 +68,10 @@ impl Settling {
     }
 
     fn run_stage(&mut self, memory: &mut Memory, errand: &mut Errand) -> Result<(), Error> {
-        for (goal, awaited) in std::mem::take(&mut self.active) {
+        for (goal, attempts, awaited) in std::mem::take(&mut self.active) {
             match memory.entry(awaited).moving {
-                Some(_) => self.active.push((goal, awaited)),
-                None => self.attempt(goal, memory, errand)?,
+                Some(_) => self.active.push((goal, attempts, awaited)),
+                None => self.attempt(goal, attempts, memory, errand)?,
             }
         }
         // In batches, which an engine can merge.
@@ -79,7 +79,7 @@ impl Settling {
             while self.active.len() < MAX_ACTIVE
                 && let Some(goal) = self.waiting.pop()
             {
-                self.attempt(goal, memory, errand)?;
+                self.attempt(goal, Attempts::default(), memory, errand)?;
             }
         }
         Ok(())
@@ -88,21 +88,28 @@ impl Settling {
     fn attempt(
         &mut self,
         goal: Goal,
+        mut attempts: Attempts,
         memory: &mut Memory,
         errand: &mut Errand,
     ) -> Result<(), Error> {
-        let (entry, errand) = (memory.entry(goal.tensor), errand.next(Need::Plan));
-        let progress = match self.stage {
-            Stage::Clear { tier } if entry.is_only_in(tier) => {
-                memory.evict(goal.tensor, tier, errand)?
-            }
-            Stage::FillHomes | Stage::Fill { .. } if entry.has_contents() => {
-                goal.reach(memory, errand)?
-            }
-            _ => Progress::Done,
-        };
-        if progress == Progress::Pending && errand.waits_for_a_transfer() {
-            self.active.push((goal, errand.awaited.first().copied().unwrap_or(goal.tensor)));
+        let errand = errand.next(Need::Plan);
+        let progress =
+            attempts.make(memory, |memory| match (self.stage, memory.entry(goal.tensor)) {
+                (Stage::Clear { tier }, entry) if entry.is_only_in(tier) => {
+                    memory.evict(goal.tensor, tier, errand)
+                }
+                (Stage::FillHomes | Stage::Fill { .. }, entry) if entry.has_contents() => {
+                    goal.reach(memory, errand)
+                }
+                _ => Ok(Progress::Done),
+            })?;
+        if progress == Progress::Pending && errand.waits_for_a_transfer() && !attempts.are_used_up()
+        {
+            self.active.push((
+                goal,
+                attempts,
+                errand.awaited.first().copied().unwrap_or(goal.tensor),
+            ));
         }
         Ok(())
     }

@@ -31,9 +31,9 @@ impl Runtime {
     /// A step is its compute time, or zero if that is unknown, and everything that is leased during
     /// it. The plan replaces any that has one of its tensors, and shares the budget with the others.
     /// No steps at all replace every plan.
-    pub fn set_trace<S: IntoIterator<Item: Borrow<Use>>>(
+    pub fn set_trace(
         &self,
-        steps: impl IntoIterator<Item = (Duration, S)>,
+        steps: impl IntoIterator<Item = (Duration, impl IntoIterator<Item = impl Borrow<Use>>)>,
     ) -> Result<(), Error> {
         let mut order = Order::default();
         for (time, uses) in steps {
