@@ -46,7 +46,7 @@ impl Runtime {
         }
     }
 
-    /// Whether leases give [addresses on a device](Lease::device_range), and not bytes.
+    /// Whether leases give [addresses on a device](crate::Lease::device_range), and not bytes.
     pub fn is_on_device(&self) -> bool {
         self.shared.read(|state| state.memory.device_address.is_some())
     }
