@@ -272,8 +272,11 @@ fn a_failure_leaves_the_context_as_it_was() {
     let error = model.in_memory().forward(&PROMPT, &mut context).unwrap_err();
     assert!(error.to_string().contains("not finite"), "{error}");
 
+    // The first decoder names the change that it saw first, and it may have been reading ahead.
+    let (unused, _) = model.offloaded(64 << 10).unwrap();
     File::create(&model.file).unwrap();
-    for error in [decoder, in_memory].map(|it| it.forward(&PROMPT, &mut context).unwrap_err()) {
+    assert_eq!(decoder.forward(&PROMPT, &mut context).unwrap_err().kind(), ErrorKind::InvalidData);
+    for error in [unused, in_memory].map(|it| it.forward(&PROMPT, &mut context).unwrap_err()) {
         assert_eq!(error.kind(), ErrorKind::InvalidData);
         assert!(error.to_string().contains("truncated"), "{error}");
     }
