@@ -42,9 +42,8 @@ struct Route {
     is_moving: bool,
     /// Whether its caller sleeps until it has something.
     is_awaited: bool,
-    /// Whether it has stopped loading in the background, since that might fail for ever.
-    is_halted: bool,
-    /// How many more transfers it may start before it stops too. Others may evict what it loads.
+    /// How many more transfers it may start in the background. Others may evict what it loads, and
+    /// after a failure it has none, since they might fail for ever.
     transfers_left: usize,
 }
 
@@ -190,7 +189,7 @@ impl Routes {
 
     /// Leaves the open routings to ordinary leases, which report what stands in their way.
     pub(crate) fn halt(&mut self) {
-        self.open.iter_mut().for_each(|route| route.is_halted = true);
+        self.open.iter_mut().for_each(|route| route.transfers_left = 0);
         self.guesses.clear();
     }
 
@@ -205,7 +204,7 @@ impl Routes {
         let mut has_news = false;
         for route in &mut self.open {
             route.is_moving = false;
-            if !route.is_halted && route.transfers_left > 0 {
+            if route.transfers_left > 0 {
                 let before = memory.in_flight;
                 route.advance_loads(memory, errand);
                 route.admit(memory, errand);

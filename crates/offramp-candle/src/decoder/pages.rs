@@ -171,7 +171,7 @@ impl Pages {
         lists: Range<usize>,
         indices: Range<usize>,
     ) -> Result<Lease<'_>, Error> {
-        Ok(self.room.runtime.acquire_aside(Vec::from_iter(self.reads(lists, indices)))?)
+        Ok(self.room.runtime.acquire_aside(self.reads(lists, indices))?)
     }
 
     /// Starts loading what [`read`](Self::read) will be asked for next.
@@ -201,7 +201,7 @@ impl Pages {
 
     fn hint(&self, uses: impl Iterator<Item = Use>) -> Result<(), Error> {
         if self.room.pages.load(Relaxed) > self.room.capacity {
-            self.room.runtime.prefetch(Vec::from_iter(uses))?;
+            self.room.runtime.prefetch(uses)?;
         }
         Ok(())
     }

@@ -96,13 +96,12 @@ impl Memory {
             place.idle_hand = next.map_or(0, |occupant| occupant.end);
             let is_idle = |&index: &usize| {
                 let entry = &self.entries[index];
+                let is_unused = entry.used_at_routing < self.experts.idle_before;
+                let is_expected = entry.prefetched_at.is_some()
+                    || entry.wanted != [0; 2]
+                    || entry.moving.is_some();
                 entry.expert.is_none()
-                    && (entry.used_at_routing < self.experts.idle_before
-                        || is_owed
-                            && entry.source.is_some()
-                            && entry.prefetched_at.is_none()
-                            && entry.wanted == [0; 2]
-                            && entry.moving.is_none())
+                    && (is_unused || is_owed && entry.source.is_some() && !is_expected)
                     && !entry.write_back_failed
                     && !entry.is_crossing(tier)
                     && !self.is_fixed(index, tier)
