@@ -71,7 +71,7 @@ fn release(expert: Expert, memory: &mut Memory) {
 }
 
 impl Routes {
-    /// Opens a routing for `chosen`, and returns its id and how many experts it has.
+    /// Opens a routing for `chosen`, which it leaves without repeats, and returns its id and its hits.
     pub(crate) fn open(
         &mut self,
         layer: usize,
@@ -101,9 +101,9 @@ impl Routes {
         self.stats.hits += route.hits.len() as u64;
         self.stats.misses += route.queued.len() as u64;
         self.drop_guesses(layer, memory);
-        let id = route.id;
+        let opened = (route.id, route.hits.len());
         self.open.push(route);
-        (id, chosen.len())
+        opened
     }
 
     /// Takes the next expert off a routing. `None` if its router has gone.

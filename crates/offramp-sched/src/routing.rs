@@ -37,11 +37,11 @@ impl Runtime {
         chosen: impl IntoIterator<Item = impl Borrow<usize>>,
     ) -> Result<Routing, Error> {
         let mut chosen = Vec::from_iter(chosen.into_iter().map(|index| *index.borrow()));
-        let (id, remaining) = self.shared.change(|state| {
+        let (id, hits) = self.shared.change(|state| {
             let layer = state.memory.experts.layer_of(router, &chosen)?;
             Ok::<_, Error>(state.routes.open(layer, &mut chosen, &mut state.memory))
         })?;
-        Ok(Routing { runtime: self.clone(), id, remaining, interrupted: None })
+        Ok(Routing { runtime: self.clone(), id, hits, remaining: chosen.len(), interrupted: None })
     }
 
     /// Says which experts a router is `likely` to choose next, the likeliest first.
@@ -74,6 +74,7 @@ impl Runtime {
 pub struct Routing {
     runtime: Runtime,
     id: u64,
+    hits: usize,
     remaining: usize,
     /// The expert whose lease has timed out.
     interrupted: Option<(usize, Arc<[Use]>)>,
@@ -82,6 +83,11 @@ pub struct Routing {
 type Arrival = Result<(usize, Lease<'static>), Error>;
 
 impl Routing {
+    /// How many of its experts were in memory when they were chosen.
+    pub fn hits(&self) -> usize {
+        self.hits
+    }
+
     /// As `next`, and it fails with [`ErrorKind::TimedOut`] after `timeout`, which loses no expert.
     ///
     /// With a timeout of zero, it gives just the experts that are at hand.

@@ -21,6 +21,22 @@ pub enum Remote {
     Valkey(offramp_valkey::Client),
 }
 
+#[cfg(all(feature = "rdma", feature = "valkey"))]
+impl Remote {
+    /// The server at an `rdma://` or a `redis://` URL. Only the first kind asks for a `token`.
+    pub fn from_url<E: From<Error>>(
+        url: &str,
+        token: impl FnOnce() -> Result<offramp_rdma::Token, E>,
+    ) -> Result<Self, E> {
+        let lowercase = url.trim().to_lowercase();
+        // A mistyped URL with a password goes to the client whose messages leave it out.
+        if lowercase.starts_with("redis") || lowercase.starts_with("valkey") || url.contains('@') {
+            return Ok(offramp_valkey::Client::new(url).map_err(Error::from)?.into());
+        }
+        Ok(offramp_rdma::Client::new(url, token()?).map_err(Error::from)?.into())
+    }
+}
+
 #[cfg(feature = "rdma")]
 impl From<offramp_rdma::Client> for Remote {
     fn from(client: offramp_rdma::Client) -> Self {

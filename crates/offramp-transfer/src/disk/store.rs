@@ -43,7 +43,8 @@ impl DiskStore {
         Self::over(&files.collect::<Result<Vec<_>, _>>()?, mode)
     }
 
-    pub(crate) fn over<'a>(
+    /// As [`read_only`](Self::read_only), over files that are open already.
+    pub fn over<'a>(
         files: impl IntoIterator<Item = &'a SourceFile>,
         mode: IoMode,
     ) -> Result<Self, Error> {
