@@ -21,9 +21,14 @@ pub enum Remote {
     Valkey(offramp_valkey::Client),
 }
 
-#[cfg(all(feature = "rdma", feature = "valkey"))]
+/// Keeps the password out of the process list.
+#[cfg(feature = "valkey")]
+const PASSWORD_VARIABLE: &str = "OFFRAMP_VALKEY_PASSWORD";
+
+#[cfg(feature = "valkey")]
 impl Remote {
     /// The server at an `rdma://` or a `redis://` URL. Only the first kind asks for a `token`.
+    #[cfg(feature = "rdma")]
     pub fn from_url<E: From<Error>>(
         url: &str,
         token: impl FnOnce() -> Result<offramp_rdma::Token, E>,
@@ -31,9 +36,21 @@ impl Remote {
         let lowercase = url.trim().to_lowercase();
         // A mistyped URL with a password goes to the client whose messages leave it out.
         if lowercase.starts_with("redis") || lowercase.starts_with("valkey") || url.contains('@') {
-            return Ok(offramp_valkey::Client::new(url).map_err(Error::from)?.into());
+            return Ok(Self::valkey_client(url)?.into());
         }
         Ok(offramp_rdma::Client::new(url, token()?).map_err(Error::from)?.into())
+    }
+
+    /// A client for `url`, with the password in `OFFRAMP_VALKEY_PASSWORD` if that is set.
+    pub fn valkey_client(url: &str) -> Result<offramp_valkey::Client, Error> {
+        let mut builder = offramp_valkey::Client::builder(url);
+        if let Some(password) = std::env::var_os(PASSWORD_VARIABLE).filter(|it| !it.is_empty()) {
+            builder = builder.password(password.into_string().map_err(|_| {
+                let message = format!("{PASSWORD_VARIABLE} is not UTF-8");
+                Error::new(crate::ErrorKind::InvalidRequest, message)
+            })?);
+        }
+        Ok(builder.build()?)
     }
 }
 

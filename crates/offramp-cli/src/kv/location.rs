@@ -1,17 +1,15 @@
 //! Where `offramp run` keeps KV blocks.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use offramp::prefix_cache::PrefixCache;
 use offramp::valkey::Client;
-use offramp::{Model, Runtime};
+use offramp::{Model, Remote, Runtime};
 
-/// Keeps the password out of the process list.
-const PASSWORD_VARIABLE: &str = "OFFRAMP_VALKEY_PASSWORD";
 const DEFAULT_SIZE: ByteSize = ByteSize::gib(10);
 
 #[derive(Args)]
@@ -35,7 +33,7 @@ impl CacheOptions {
         let Some(place) = &self.kv_cache else { return Ok(None) };
         let text = place.to_string_lossy();
         Ok(Some(match !place.is_dir() && looks_like_a_server(&text) {
-            true => Location::Pool(valkey_client(&text)?),
+            true => Location::Pool(Remote::valkey_client(&text)?),
             false => Location::Folder(
                 place.clone(),
                 self.kv_cache_size.unwrap_or_else(|| default_size(place)),
@@ -70,14 +68,4 @@ fn default_size(folder: &Path) -> ByteSize {
 /// A mistyped URL must not become a folder, least of all one that is named after its password.
 fn looks_like_a_server(text: &str) -> bool {
     !text.starts_with(['/', '.']) && text.contains([':', '@'])
-}
-
-pub(crate) fn valkey_client(url: &str) -> Result<Client> {
-    let mut builder = Client::builder(url);
-    if let Some(password) = env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty()) {
-        let password =
-            password.into_string().map_err(|_| anyhow!("{PASSWORD_VARIABLE} is not UTF-8"))?;
-        builder = builder.password(password);
-    }
-    Ok(builder.build()?)
 }

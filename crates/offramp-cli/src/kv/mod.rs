@@ -5,7 +5,7 @@ mod replay;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-pub(crate) use location::{CacheOptions, Location, valkey_client};
+pub(crate) use location::{CacheOptions, Location};
 
 #[derive(Args)]
 pub(crate) struct Options {

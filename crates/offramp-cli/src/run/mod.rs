@@ -24,7 +24,6 @@ use generate::Request;
 use offramp::calibration::Profile;
 use offramp::candle::Sampler;
 use offramp::prefix_cache::PrefixCache;
-use offramp::rdma::Client;
 use offramp::text::Tokenizer;
 use offramp::{Budget, Model, Remote, Runtime};
 pub(crate) use options::Options;
@@ -45,7 +44,8 @@ const THREAD_BYTES: u64 = 64 << 10;
 const REMOTE_BYTES: u64 = 8 << 20;
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    let remote = options.remote.as_deref().map(|url| remote(url, options)).transpose()?;
+    let remote = options.remote.as_deref();
+    let remote = remote.map(|url| Remote::from_url(url, || options.token.read())).transpose()?;
     let kv_cache = options.kv_cache.locate()?;
     let text = options.model.as_ref().map(|_| options.prompt.text()).transpose()?.flatten();
     let others = [options.prompt.file(), options.token.token_file.as_deref()];
@@ -187,15 +187,6 @@ fn loading<T>(runtime: &Runtime, load: impl FnOnce() -> T) -> T {
         drop(running);
         loaded
     })
-}
-
-fn remote(url: &str, options: &Options) -> Result<Remote> {
-    let lowercase = url.trim().to_lowercase();
-    // A mistyped URL with a password goes to the client whose messages leave it out.
-    match lowercase.starts_with("redis") || lowercase.starts_with("valkey") || url.contains('@') {
-        true => Ok(crate::kv::valkey_client(url)?.into()),
-        false => Ok(Client::new(url, options.token.read()?)?.into()),
-    }
 }
 
 fn locate(model: &Path) -> Result<PathBuf> {
