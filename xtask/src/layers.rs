@@ -4,7 +4,7 @@ use serde_json::Value;
 use crate::cargo::{metadata, published};
 
 /// Each published crate, and the workspace's crates that it may depend on, without their prefix.
-const LAYERS: [(&str, &str); 16] = [
+const LAYERS: [(&str, &str); 18] = [
     ("offramp-sys", ""),
     ("offramp-mr", "sys"),
     ("offramp-topo", "sys"),
@@ -17,10 +17,12 @@ const LAYERS: [(&str, &str); 16] = [
     ("offramp-model", "transfer"),
     ("offramp-sched", "plan transfer mr"),
     ("offramp-candle", "model sched plan transfer mr cuda"),
+    ("offramp-ggml", "sched plan transfer sys"),
     ("offramp-optim", WORKLOAD),
     ("offramp-kv", WORKLOAD),
     ("offramp", "sys mr topo catalog plan transfer cuda rdma valkey model sched candle optim kv"),
     ("offramp-cli", "offramp"),
+    ("offramp-preload", "offramp ggml sys"),
 ];
 const BACK_END: &str = "transfer mr sys";
 const WORKLOAD: &str = "sched plan transfer mr cuda";

@@ -5,6 +5,7 @@ mod api;
 mod bench;
 mod cargo;
 mod codegen;
+mod conda;
 mod cuda;
 mod examples;
 mod features;

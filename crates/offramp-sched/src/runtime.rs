@@ -71,6 +71,14 @@ impl Runtime {
         self.shared.read(|state| state.memory.tiers[0].capacity())
     }
 
+    /// All that has been loaded into the compute tier so far. It is cheap enough to ask for every token.
+    pub fn loaded_bytes(&self) -> u64 {
+        self.shared.read(|state| {
+            let inward = state.memory.links().filter(|&(_, to, _)| to == 0);
+            inward.map(|(.., traffic)| traffic.bytes).sum()
+        })
+    }
+
     /// Adds a tensor with no contents. Its first lease must overwrite it.
     pub fn create(&self, name: impl Into<String>, bytes: u64) -> Result<TensorId, Error> {
         let name = name.into();

@@ -4,6 +4,9 @@
 #[cfg(feature = "cuda")]
 pub mod cuda;
 
+#[cfg(feature = "ggml")]
+pub mod ggml;
+
 #[cfg(feature = "verbs")]
 pub mod verbs;
 

@@ -119,7 +119,6 @@ impl Builder {
             placement: self.placement,
             scheduler: adjust(tiers).build(),
             notes,
-            #[cfg(feature = "candle")]
             io_mode: self.io_mode,
             #[cfg(feature = "cuda")]
             gpu,

@@ -2,11 +2,12 @@ use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
-use offramp_transfer::StoreKind;
+use offramp_sched::SourceId;
+use offramp_transfer::{DiskEngine, DiskStore, SourceFile, StoreKind};
 
-use crate::Builder;
 use crate::calibration::{Duplex, Profile};
 use crate::placement::Placement;
+use crate::{Builder, Error};
 
 /// A [scheduler](offramp_sched::Runtime) on this machine's GPU, RAM and disk.
 #[derive(Clone, Debug)]
@@ -17,7 +18,6 @@ pub struct Runtime {
     #[cfg(feature = "candle")]
     pub(crate) tokens_per_pass: usize,
     pub(crate) notes: Vec<String>,
-    #[cfg(feature = "candle")]
     pub(crate) io_mode: offramp_transfer::IoMode,
     pub(crate) profile: Option<Profile>,
     pub(crate) placement: Placement,
@@ -50,6 +50,15 @@ impl Runtime {
     /// under [a limit](Builder::memory), or when a default budget cannot leave room for all of them.
     pub fn kv_scheduler(&self) -> Option<&offramp_sched::Runtime> {
         self.kv.as_ref()
+    }
+
+    /// Adds `files` as one source, laid out as [`DiskStore::over`] does, in this runtime's disk mode
+    /// and on its node.
+    pub fn attach_files(&self, files: &[SourceFile]) -> Result<SourceId, Error> {
+        files.first().into_iter().for_each(|file| self.expect_disk(file.path()));
+        let store = DiskStore::over(files, self.io_mode)?;
+        let engine = self.placement.on_node(|| DiskEngine::new(&store))?;
+        Ok(self.attach(store, engine)?)
     }
 
     pub(crate) fn expect_disk(&self, path: &Path) {

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
-use bindgen::callbacks::{DeriveTrait, ImplementsTrait, ParseCallbacks};
 
 pub(super) const OUTPUT: &str = "crates/offramp-sys/src/verbs/generated.rs";
 const HEADER: &str = "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>\n";
@@ -21,20 +20,6 @@ const FLAGS: &str = "ibv_access_flags|ibv_send_flags";
 const FROM_LIBC: &str =
     "pthread_cond_t pthread_mutex_t sockaddr sockaddr_in sockaddr_in6 sockaddr_storage";
 
-/// Without this, bindgen gives up on real unions wherever one holds a type from libc.
-#[derive(Debug)]
-struct LibcTypesAreCopy;
-
-impl ParseCallbacks for LibcTypesAreCopy {
-    fn blocklisted_type_implements_trait(
-        &self,
-        _: &str,
-        derived: DeriveTrait,
-    ) -> Option<ImplementsTrait> {
-        (derived == DeriveTrait::Copy).then_some(ImplementsTrait::Yes)
-    }
-}
-
 pub(super) fn generate() -> Result<String> {
     let either = |names: &str| names.split_whitespace().collect::<Vec<_>>().join("|");
     let bindings = bindgen::Builder::default()
@@ -46,7 +31,7 @@ pub(super) fn generate() -> Result<String> {
             "{}|__pthread.*|__atomic.*|in6?_addr.*|in_port_t|sa_family_t",
             either(FROM_LIBC)
         ))
-        .parse_callbacks(Box::new(LibcTypesAreCopy))
+        .parse_callbacks(Box::new(super::BlockedTypesAreCopy))
         .dynamic_library_name("Functions")
         .dynamic_link_require_all(true)
         .default_enum_style(bindgen::EnumVariation::Consts)
