@@ -149,7 +149,8 @@ impl Runtime {
             }
             let caller =
                 step.map_or(Caller::Thread(thread), |(pass, _)| Caller::Step(thread, pass));
-            let loans = state.try_lend(caller, uses);
+            let loans =
+                state.try_lend(caller, uses).inspect(|_| self.log_lease(state, thread, uses));
             Ok::<_, Error>(
                 loans.ok_or_else(|| (state.waiters.enqueue(caller, uses), Instant::now())),
             )
@@ -167,7 +168,7 @@ impl Runtime {
                 if let Some((pass, index)) = step.filter(|_| answer.is_err()) {
                     state.passes.fail_step(pass, index, uses);
                 }
-                answer
+                answer.inspect(|_| self.log_lease(state, thread, uses))
             })
         })?;
         Ok((loans, step.map(|(pass, _)| pass)))
@@ -176,6 +177,7 @@ impl Runtime {
     pub(crate) fn count_stall(&self, state: &mut State, thread: ThreadId, since: Instant) {
         let stall = since.elapsed();
         state.stall += stall;
+        self.log_wait(state, thread, stall);
         state.passes.discount(self.pass, thread, stall);
     }
 }

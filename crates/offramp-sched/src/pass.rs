@@ -20,7 +20,7 @@ impl Runtime {
         let is_nested = self.shared.read(|state| state.passes.pass_of(self.pass, thread).is_some());
         let id = (!is_nested).then(|| {
             self.plan_if_due();
-            self.shared.change(|state| state.passes.open(Some(thread)))
+            self.shared.change(|state| state.open_pass(Some(thread)))
         });
         Pass { runtime: self, id, stays_on_thread: PhantomData }
     }
@@ -30,7 +30,7 @@ impl Runtime {
     pub fn owned_pass(&self) -> OwnedPass {
         self.check_sources();
         self.plan_if_due();
-        let pass = Some(self.shared.change(|state| state.passes.open(None)));
+        let pass = Some(self.shared.change(|state| state.open_pass(None)));
         OwnedPass { runtime: Runtime { pass, ..self.clone() } }
     }
 

@@ -39,6 +39,7 @@ impl Runtime {
         let mut chosen = Vec::from_iter(chosen.into_iter().map(|index| *index.borrow()));
         let (id, hits) = self.shared.change(|state| {
             let layer = state.memory.experts.layer_of(router, &chosen)?;
+            self.log_routing(state, current_thread());
             Ok::<_, Error>(state.routes.open(layer, &mut chosen, &mut state.memory))
         })?;
         Ok(Routing { runtime: self.clone(), id, hits, remaining: chosen.len(), interrupted: None })
@@ -128,7 +129,10 @@ impl Routing {
                 let is_valid = runtime.validate(state, uses).is_ok();
                 let loans =
                     is_valid.then(|| state.try_lend(Caller::Thread(thread), uses)).flatten();
-                loans.iter().for_each(|loans| mirror(loans, state));
+                if let Some(loans) = &loans {
+                    runtime.log_lease(state, thread, uses);
+                    mirror(loans, state);
+                }
                 (next, loans)
             });
             match (next.ok_or_else(removed_router)?, loans) {

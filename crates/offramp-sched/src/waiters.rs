@@ -195,6 +195,7 @@ impl State {
     /// Ends a lease. A written tensor that is not `whole` is left without contents.
     #[inline]
     pub(crate) fn take_back(&mut self, holder: Option<ThreadId>, mut loans: Loans, whole: bool) {
+        self.log_release(&loans);
         self.waiters.count_lease(holder, -1);
         if holder.is_none() {
             self.memory.set_owned(&loans, false);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs};
 
 use offramp::ErrorKind;
@@ -9,6 +10,8 @@ use offramp::plan::{
     Access, CyclicPlanner, Link, Machine, Move, Planner, Tensor, Timeline, Trace, timeline,
 };
 use offramp::report::{Report, speed_against_budget};
+use offramp::sched::{Recording, Runtime};
+use offramp::transfer::{ALIGNMENT, DiskEngine, DiskStore, HostStore, IoMode};
 use serde_json::{Value, json};
 
 const MARKUP: &str = "</script><!--<img src=x onerror=\"document.title='ran'\">&amp;";
@@ -33,12 +36,16 @@ fn page() -> String {
     report.speed_curve(MARKUP, speed_against_budget(&trace, &machine)).html()
 }
 
+fn data_of(page: &str) -> Value {
+    let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
 #[test]
 fn names_cannot_leave_the_data_of_the_page() {
     let page = page();
     assert!(!page.contains("<img") && !page.contains("<!--") && !page.contains("http:"));
-    let (_, rest) = page.split_once(r#"type="application/json">"#).unwrap();
-    let data: Value = serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap();
+    let data = data_of(&page);
     assert_eq!(
         (&data["title"], &data["tensors"][3]),
         (&json!(MARKUP), &json!([MARKUP, 1_000_000]))
@@ -82,6 +89,74 @@ fn a_timeline_of_another_trace_is_refused() {
     assert_eq!(
         Report::new("", &other, &machine, &timeline).unwrap_err().kind(),
         ErrorKind::InvalidRequest
+    );
+}
+
+/// Four tokens of 48 layers, each with three routers that choose 8 of 128 experts. A quarter fit.
+fn mixture() -> Recording {
+    const EXPERTS: u64 = 48 * 3 * 128;
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    file.as_file().set_len(EXPERTS * ALIGNMENT).unwrap();
+    let store = DiskStore::read_only(&[file.path()], IoMode::default()).unwrap();
+    let engine = DiskEngine::new(&store).unwrap();
+    let runtime = Runtime::builder(HostStore::new(EXPERTS / 4 * ALIGNMENT).unwrap()).build();
+    let source = runtime.attach(store, engine).unwrap();
+    let experts = Vec::from_iter((0..EXPERTS).map(|at| {
+        let name = format!("router {}, expert {}", at / 128, at % 128);
+        [runtime.register(name, source, at * ALIGNMENT..(at + 1) * ALIGNMENT).unwrap().read()]
+    }));
+    let routers = Vec::from_iter(experts.chunks(128).map(|it| runtime.add_router(it).unwrap()));
+    let mut rng = fastrand::Rng::with_seed(0);
+    for token in 0..10 {
+        if token == 6 {
+            runtime.record(4);
+        }
+        let pass = runtime.owned_pass();
+        for layer in routers.chunks(3) {
+            let chosen = rng.choose_multiple(0..128, 8);
+            for mut routing in
+                Vec::from_iter(layer.iter().map(|&it| pass.route(it, &chosen).unwrap()))
+            {
+                while let Some(first) = routing.next() {
+                    let mut batch = vec![first.unwrap()];
+                    while let Some(Ok(arrival)) = routing.next_within(Duration::ZERO) {
+                        batch.push(arrival);
+                    }
+                }
+            }
+        }
+    }
+    runtime.recording().unwrap()
+}
+
+#[test]
+fn a_mixtures_report_is_small_and_has_its_passes_reads_and_waits() {
+    let recording = mixture();
+    let Recording { timeline, routed_passes, .. } = &recording;
+    let report = Report::of_recording("mixture", &recording).unwrap();
+    let page = report.html();
+    assert!(timeline.moves.len() > 2 * 1152 && page.len() < 1 << 20, "{}", page.len());
+    let data = data_of(&page);
+    let lanes = data["lanes"].as_array().unwrap();
+    let activities = Vec::from_iter(lanes.iter().map(|lane| &lane["activity"]));
+    assert_eq!(activities, ["compute", "waiting", "transfer"]);
+    let count = |list: &Value| list.as_array().unwrap().len();
+    assert_eq!((count(&data["routed"]), count(&data["tiers"])), (4, 1));
+
+    // Computing and waiting make up the passes, and nothing between them.
+    let spans = lanes[..2].iter().flat_map(|lane| lane["spans"].as_array().unwrap());
+    let drawn: f64 = spans.map(|it| it[1].as_f64().unwrap() - it[0].as_f64().unwrap()).sum();
+    let passed: f64 = routed_passes.iter().map(|pass| pass.end - pass.start).sum();
+    assert!((drawn / 1e9 - passed).abs() < 1e-8, "{drawn} ns of {passed} s");
+
+    let document: Value = serde_json::from_str(&report.chrome_trace()).unwrap();
+    let events = document["traceEvents"].as_array().unwrap();
+    let matching = |test: fn(&Value) -> bool| events.iter().filter(|event| test(event)).count();
+    assert_eq!(matching(|it| it["ph"] == "i"), 4);
+    assert_eq!(matching(|it| it["name"] == "waiting"), count(&lanes[1]["spans"]));
+    assert_eq!(
+        matching(|it| it["ph"] == "X" && it["args"]["bytes"] == ALIGNMENT),
+        timeline.moves.len()
     );
 }
 

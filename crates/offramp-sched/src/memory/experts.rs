@@ -287,6 +287,7 @@ impl Memory {
 
     pub(super) fn note_expert_came(&mut self, index: usize, tier: usize) {
         let Some(expert) = self.entries[index].expert else { return };
+        self.note_stay(index, tier);
         self.experts.bytes[tier] += self.entries[index].footprint;
         self.experts.cache.get_mut().insert(tier, expert);
         if let Some(since) = self.experts.group(expert).passing_in(tier) {

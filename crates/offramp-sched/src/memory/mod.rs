@@ -27,6 +27,7 @@ use experts::Experts;
 pub(crate) use experts::removed_router;
 use hazards::Hazards;
 pub(crate) use hazards::{Fences, Queue};
+pub(crate) use journal::Journal;
 pub(crate) use lending::{Held, Loan};
 pub(crate) use moves::{Failure, Outgoing};
 use offramp_plan::{Expert, ExpertCache, Policy};
@@ -57,7 +58,7 @@ pub(crate) struct Memory {
     /// Where the compute tier starts, if it is in a device's memory.
     pub(crate) device_address: Option<u64>,
     hazards: Hazards,
-    pub(crate) journal: Option<Box<journal::Journal>>,
+    pub(crate) journal: Option<Box<Journal>>,
     /// What plans leave free in each tier that lends.
     pub(crate) set_aside_bytes: u64,
     /// The rate and latency of links between two kinds of store, for until they are measured.

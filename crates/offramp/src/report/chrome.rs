@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, nanoseconds};
+use super::{Activity, Report, nanoseconds};
 
 pub(super) fn write(report: &Report) -> String {
     let microseconds = |nanoseconds: u64| nanoseconds as f64 / 1e3;
@@ -16,7 +16,7 @@ pub(super) fn write(report: &Report) -> String {
     add(json!({"ph": "M", "pid": 1, "name": "process_name", "args": {"name": name}}));
 
     let mut tracks = 1;
-    for (index, lane) in report.lanes().into_iter().enumerate() {
+    for lane in report.lanes() {
         // Slices on one track may only nest, so measured moves that overlap get more tracks.
         let mut free_at = Vec::new();
         for (span, item) in lane.spans {
@@ -31,9 +31,10 @@ pub(super) fn write(report: &Report) -> String {
                 free_at.push(0);
             }
             free_at[row] = end;
-            let (name, args) = match index {
-                0 => (report.trace.step_name(item), json!({"step": item})),
-                _ => (
+            let (name, args) = match lane.activity {
+                Activity::Compute => (report.trace.step_name(item), json!({"step": item})),
+                Activity::Waiting => ("waiting".into(), json!({})),
+                Activity::Transfer => (
                     report.trace.tensor_name(item),
                     json!({"bytes": report.trace.tensors()[item].bytes}),
                 ),
@@ -45,7 +46,12 @@ pub(super) fn write(report: &Report) -> String {
         }
         tracks += free_at.len();
     }
-    for (index, tier) in report.machine.tiers().iter().enumerate() {
+    for (index, pass) in report.routed_passes.iter().enumerate() {
+        let name = report.pass_names.get(index).cloned().unwrap_or(format!("Pass {}", index + 1));
+        let ts = microseconds(nanoseconds(pass.start));
+        add(json!({"ph": "i", "pid": 1, "s": "p", "name": name, "ts": ts}));
+    }
+    for (index, tier) in report.tiers() {
         for (seconds, bytes) in report.timeline.occupancy(report.trace, index) {
             let ts = microseconds(nanoseconds(seconds));
             add(

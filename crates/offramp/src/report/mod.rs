@@ -26,7 +26,8 @@ mod curve;
 mod page;
 
 pub use curve::speed_against_budget;
-use offramp_plan::{Machine, Move, Span, Timeline, Trace};
+use offramp_plan::{Machine, Move, Span, Tier, Timeline, Trace};
+use offramp_sched::Recording;
 
 use crate::{Error, ErrorKind};
 
@@ -39,14 +40,25 @@ pub struct Report<'a> {
     machine: &'a Machine,
     timeline: &'a Timeline,
     measured: bool,
+    /// Empty if the trace is one pass that the timeline repeats.
+    routed_passes: &'a [Span],
     facts: Vec<(String, String)>,
     pass_names: Vec<String>,
     speed_unit: String,
     speeds: Vec<(u64, f64)>,
 }
 
-/// The steps, or the moves on one link.
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Activity {
+    Compute,
+    Waiting,
+    Transfer,
+}
+
+/// The steps, the waits before them, or the moves on one link.
 struct Lane {
+    activity: Activity,
     name: String,
     bytes_per_second: Option<f64>,
     /// Each with the index of its step or its tensor, in the order of their starts.
@@ -79,11 +91,19 @@ impl<'a> Report<'a> {
             machine,
             timeline,
             measured: false,
+            routed_passes: &[],
             facts: Vec::new(),
             pass_names: Vec::new(),
             speed_unit: String::new(),
             speeds: Vec::new(),
         })
+    }
+
+    /// A [measured](Self::measured) report on a recording. If that [has
+    /// routings](Recording::has_routings), this tells its passes apart and shows their waits.
+    pub fn of_recording(title: impl Into<String>, recording: &'a Recording) -> Result<Self, Error> {
+        let Recording { trace, machine, timeline, routed_passes, .. } = recording;
+        Ok(Self { routed_passes, ..Self::new(title, trace, machine, timeline)?.measured() })
     }
 
     /// Says that the timeline was measured. Otherwise it is labelled as simulated.
@@ -119,11 +139,42 @@ impl<'a> Report<'a> {
         chrome::write(self)
     }
 
-    /// The steps, then each link that carries something.
+    /// The tiers whose use is shown. Routed passes list too little of a source for that to mean anything.
+    fn tiers(&self) -> impl Iterator<Item = (usize, &Tier)> {
+        self.machine.tiers().iter().enumerate().filter(|&(index, _)| {
+            self.routed_passes.is_empty()
+                || index == 0
+                || self.machine.links().iter().any(|link| link.to == index)
+        })
+    }
+
+    /// The gaps between the steps of each routed pass, with the step that follows.
+    fn waits(&self) -> Vec<(Span, usize)> {
+        let is_in_a_pass = |gap: &Span| {
+            let pass = self.routed_passes.partition_point(|pass| pass.end <= gap.start);
+            self.routed_passes.get(pass).is_some_and(|pass| pass.start <= gap.start)
+        };
+        let gaps = self
+            .timeline
+            .steps
+            .windows(2)
+            .map(|pair| Span { start: pair[0].end, end: pair[1].start });
+        gaps.zip(1..).filter(|(gap, _)| gap.start < gap.end && is_in_a_pass(gap)).collect()
+    }
+
+    /// The steps, any waits of routed passes, then each link that carries something.
     fn lanes(&self) -> Vec<Lane> {
         let steps = self.timeline.steps.iter().copied().zip((0..self.trace.steps().len()).cycle());
-        let mut lanes =
-            vec![Lane { name: "compute".into(), bytes_per_second: None, spans: steps.collect() }];
+        let lane = |activity, name: &str, spans| Lane {
+            activity,
+            name: name.into(),
+            bytes_per_second: None,
+            spans,
+        };
+        let mut lanes = vec![lane(Activity::Compute, "compute", steps.collect())];
+        if !self.routed_passes.is_empty() {
+            lanes.push(lane(Activity::Waiting, "waiting", self.waits()));
+        }
         for (index, link) in self.machine.links().iter().enumerate() {
             let moves = self.timeline.moves.iter();
             let moves = moves.filter(|copy| (copy.from, copy.to) == (link.from, link.to));
@@ -133,6 +184,7 @@ impl<'a> Report<'a> {
             spans.sort_by(|a, b| a.0.start.total_cmp(&b.0.start));
             if !spans.is_empty() {
                 lanes.push(Lane {
+                    activity: Activity::Transfer,
                     name: self.machine.link_name(index),
                     bytes_per_second: Some(link.bytes_per_second),
                     spans,

@@ -8,8 +8,9 @@ const UNLIMITED = 2 ** 50;
 
 const stepSpans = data.lanes[0].spans;
 const end = data.lanes.reduce((last, lane) => lane.spans.reduce((last, span) => Math.max(last, span[1]), last), 1);
-const passes = [];
-for (let first = 0; first < stepSpans.length; first += data.steps.length) {
+const isRouted = data.routed.length > 0;
+const passes = [...data.routed];
+for (let first = 0; !isRouted && first < stepSpans.length; first += data.steps.length) {
   const last = Math.min(first + data.steps.length, stepSpans.length) - 1;
   passes.push([first ? stepSpans[first - 1][1] : stepSpans[0][0], stepSpans[last][1]]);
 }
@@ -73,7 +74,7 @@ function addRow(svg, top, height, name, note, describe) {
 }
 
 function drawLane(svg, lane, top) {
-  const computes = lane === data.lanes[0];
+  const waits = lane.activity === "waiting";
   // Bars too thin to tell apart are joined, so that the drawing stays small however long the timeline.
   const bars = [];
   let [busy, reached] = [0, view[0]];
@@ -87,13 +88,14 @@ function drawLane(svg, lane, top) {
   }
   const share = Math.round((100 * busy) / (view[1] - view[0]));
   const rate = lane.rate ? ` at ${inUnit(lane.rate, unitOf(lane.rate, 1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]))}` : "";
-  addRow(svg, top, LANE, lane.name, `${share}% busy${rate}`, (time) => {
+  addRow(svg, top, LANE, lane.name, `${share}% ${waits ? "of the time" : "busy"}${rate}`, (time) => {
     const near = (view[1] - view[0]) / plotWidth();
     const index = lastBy(lane.spans, time);
     const span = lane.spans.slice(Math.max(index - 64, 0), index + 1).findLast((span) => span[1] + near >= time);
-    if (!span) return `${lane.name}: idle`;
+    if (!span) return waits ? "not waiting" : `${lane.name}: idle`;
     const took = timeText(span[1] - span[0]);
-    if (computes) return `${data.steps[span[2]]}\n${took}`;
+    if (waits) return `waiting\n${took}`;
+    if (lane.activity === "compute") return `${data.steps[span[2]]}\n${took}`;
     const [name, bytes] = data.tensors[span[2]];
     return `${name}\n${bytesText(bytes)} in ${took}, ${lane.name}`;
   });
@@ -103,9 +105,8 @@ function drawLane(svg, lane, top) {
     shade = index && left - bars[index - 1][1] < 0.05 ? 1 - shade : 0;
     paths[shade] += `M${left.toFixed(2)} ${top}H${right.toFixed(2)}v${LANE}H${left.toFixed(2)}z`;
   });
-  const kind = computes ? "compute" : "transfer";
-  add(svg, "path", { class: kind, d: paths[0] });
-  add(svg, "path", { class: `${kind} alternate`, d: paths[1] });
+  add(svg, "path", { class: lane.activity, d: paths[0] });
+  add(svg, "path", { class: `${lane.activity} alternate`, d: paths[1] });
 }
 
 function drawTier(svg, tier, top) {
@@ -116,7 +117,7 @@ function drawTier(svg, tier, top) {
   const note = `peak ${bytesText(peak)}`;
   addRow(svg, top, TIER, tier.name, note, (time) => `${tier.name}: ${bytesText(levelAt(time))}`);
   const notes = [];
-  if (tier.bytes < UNLIMITED) notes.push(`of ${bytesText(tier.bytes)} that a plan may use`);
+  if (tier.bytes < UNLIMITED) notes.push(`of ${bytesText(tier.bytes)}${isRouted ? "" : " that a plan may use"}`);
   if (ceiling !== tier.bytes) notes.push(`drawn from 0 to ${bytesText(ceiling)}`);
   notes.forEach((text, line) => add(svg, "text", { class: "soft", x: 0, y: top + 40 + 14 * line }, text));
   const width = Math.floor(plotWidth());
@@ -241,7 +242,9 @@ document.title = byId("title").textContent = data.title;
 const count = `${passes.length} ${passes.length === 1 ? "pass" : "passes"}`;
 const shown = data.passes.length
   ? [...new Set([data.passes[0], data.passes.at(-1)])].join(" to ").toLowerCase()
-  : `${count} of ${data.steps.length} steps on ${data.tensors.length} tensors`;
+  : isRouted
+    ? `${count} with routed experts`
+    : `${count} of ${data.steps.length} steps on ${data.tensors.length} tensors`;
 byId("kind").textContent = `${data.measured ? "Measured" : "Simulated"}: ${shown}.`;
 for (const [name, value] of data.facts) {
   const fact = add(byId("facts"), "div");

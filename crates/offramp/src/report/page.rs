@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Report, nanoseconds, plain_name};
+use super::{Activity, Report, nanoseconds, plain_name};
 
 /// Times are in nanoseconds.
 #[derive(Serialize)]
@@ -11,8 +11,10 @@ struct Data<'a> {
     measured: bool,
     facts: &'a [(String, String)],
     passes: &'a [String],
+    routed: Vec<(u64, u64)>,
     steps: Vec<String>,
-    tensors: Vec<(String, u64)>,
+    /// Only those that move are ever named.
+    tensors: Vec<Option<(String, u64)>>,
     lanes: Vec<Lane>,
     tiers: Vec<Tier>,
     unit: &'a str,
@@ -21,6 +23,7 @@ struct Data<'a> {
 
 #[derive(Serialize)]
 struct Lane {
+    activity: Activity,
     name: String,
     rate: Option<f64>,
     /// Start, end, and the index of the step or the tensor.
@@ -36,14 +39,24 @@ struct Tier {
 
 pub(super) fn write(report: &Report) -> String {
     let trace = report.trace;
-    let tensors = trace.tensors().iter().enumerate();
+    let mut tensors = vec![None; trace.tensors().len()];
+    for index in report.timeline.moves.iter().map(|copy| copy.tensor) {
+        tensors[index]
+            .get_or_insert_with(|| (trace.tensor_name(index).into(), trace.tensors()[index].bytes));
+    }
+    let routed = report.routed_passes.iter();
     let lanes = report.lanes().into_iter().map(|lane| {
         let spans = lane.spans.into_iter();
         let spans =
             spans.map(|(span, item)| (nanoseconds(span.start), nanoseconds(span.end), item));
-        Lane { name: plain_name(&lane.name), rate: lane.bytes_per_second, spans: spans.collect() }
+        Lane {
+            activity: lane.activity,
+            name: plain_name(&lane.name),
+            rate: lane.bytes_per_second,
+            spans: spans.collect(),
+        }
     });
-    let tiers = report.machine.tiers().iter().enumerate().map(|(index, tier)| {
+    let tiers = report.tiers().map(|(index, tier)| {
         let levels = report.timeline.occupancy(trace, index).into_iter();
         let levels = levels.map(|(seconds, bytes)| (nanoseconds(seconds), bytes));
         Tier { name: plain_name(&tier.name), bytes: tier.bytes, levels: levels.collect() }
@@ -53,10 +66,9 @@ pub(super) fn write(report: &Report) -> String {
         measured: report.measured,
         facts: &report.facts,
         passes: &report.pass_names,
+        routed: routed.map(|pass| (nanoseconds(pass.start), nanoseconds(pass.end))).collect(),
         steps: (0..trace.steps().len()).map(|index| trace.step_name(index).into()).collect(),
-        tensors: tensors
-            .map(|(index, tensor)| (trace.tensor_name(index).into(), tensor.bytes))
-            .collect(),
+        tensors,
         lanes: lanes.collect(),
         tiers: tiers.collect(),
         unit: &report.speed_unit,

@@ -1,16 +1,21 @@
 //! A few passes as they really ran.
 
+mod pass_log;
+mod routed;
+
 use std::sync::Arc;
 
-use offramp_plan::{Machine, Move, Stay, Timeline, Trace};
+use offramp_plan::{Machine, Move, Span, Stay, Timeline, Trace};
+use routed::PassLogs;
 
+use crate::memory::Memory;
 use crate::passes::{Order, PassId};
 use crate::planning::{Outline, machine_of, with_sizes};
 use crate::shared::Shared;
 use crate::state::State;
 use crate::{Runtime, TensorId};
 
-/// Passes that were alike, from [`Runtime::record`].
+/// Passes that were alike, or that [had routings](Self::has_routings), from [`Runtime::record`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recording {
@@ -21,6 +26,19 @@ pub struct Recording {
     /// All of them. A move lasts from being handed to its engine, so it includes any queue. On a
     /// device, a step is the time that it took to queue its work.
     pub timeline: Timeline,
+    /// When each pass ran, if there were routings. Otherwise it is empty.
+    pub routed_passes: Vec<Span>,
+}
+
+impl Recording {
+    /// Whether a pass [routed](Runtime::route) experts. The trace then has all the passes end to
+    /// end. It tells what happened once, so a plan for it predicts nothing.
+    ///
+    /// Its steps are the stretches in which the caller computed, each with the leases that were
+    /// taken together for it, or with none. A gap between two steps of a pass is a wait.
+    pub fn has_routings(&self) -> bool {
+        !self.routed_passes.is_empty()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +49,7 @@ pub(crate) struct Recorder {
     /// How many of the journal's last steps belong to passes that are alike.
     steps: usize,
     order: Arc<Order>,
+    logs: PassLogs,
     finished: Option<Arc<Recording>>,
 }
 
@@ -62,8 +81,13 @@ impl Runtime {
     }
 
     /// What has been recorded, once a whole pass has. If the passes differ, it has the last run of like ones.
+    ///
+    /// If one had a routing, it has them all, except those that overlap one that ended earlier.
     pub fn recording(&self) -> Option<Recording> {
-        self.shared.read(|state| state.recorder.finished.clone()).map(Arc::unwrap_or_clone)
+        let recording = self.shared.read(|state| {
+            state.routed_recording().map(Arc::new).or_else(|| state.recorder.finished.clone())
+        });
+        recording.map(Arc::unwrap_or_clone)
     }
 }
 
@@ -83,7 +107,20 @@ impl State {
     /// Adds the pass that has just ended to the recording, if it is the one being recorded.
     pub(crate) fn end_recorded_pass(&mut self, pass: PassId, had_steps: bool) -> Option<Recorded> {
         let recorder = &mut self.recorder;
-        recorder.pass.take_if(|recorded| *recorded == pass).filter(|_| had_steps)?;
+        let was_followed = recorder.pass.take_if(|recorded| *recorded == pass).is_some();
+        let is_logged = recorder.logs.end(pass, had_steps, self.memory.journal.as_ref()?);
+        if recorder.logs.have_routings() {
+            recorder.passes_left -= usize::from(is_logged);
+            if recorder.passes_left == 0 {
+                let finished = self.routed_recording().map(Arc::new);
+                (self.recorder, self.memory.journal) =
+                    (Recorder { finished, ..Recorder::default() }, None);
+            }
+            return None;
+        }
+        if !(was_followed && had_steps) {
+            return None;
+        }
         let (journal, order) = (self.memory.journal.as_mut()?, &self.passes.latest_track()?.last);
         journal.end_step();
         let steps = order.len() + if order.repeats(&recorder.order) { recorder.steps } else { 0 };
@@ -102,10 +139,19 @@ impl State {
         });
         recorder.passes_left -= 1;
         if recorder.passes_left == 0 {
-            self.memory.journal = None;
+            (recorder.logs, self.memory.journal) = (PassLogs::default(), None);
         }
         recorded
     }
+}
+
+/// These of the runtime's `tiers`, with their sizes and their links' measured rates.
+fn machine_for(trace: &Trace, memory: &Memory, tiers: &[usize]) -> Machine {
+    // Tensors overlap in a source, and in a plan they do not.
+    let all_bytes = trace.tensors().iter().map(|tensor| tensor.bytes).sum();
+    let least = |tier| if tier > memory.last { all_bytes } else { 0 };
+    let sizes = tiers.iter().map(|&tier| memory.tiers[tier].capacity().max(least(tier)));
+    with_sizes(machine_of(memory, tiers, false), &Vec::from_iter(sizes))
 }
 
 impl Recorded {
@@ -115,13 +161,7 @@ impl Recorded {
         else {
             return;
         };
-        // Tensors overlap in a source, and in a plan they do not.
-        let all_bytes = trace.tensors().iter().map(|tensor| tensor.bytes).sum();
-        let machine = shared.read(|State { memory, .. }| {
-            let least = |tier| if tier > memory.last { all_bytes } else { 0 };
-            let sizes = tiers.iter().map(|&tier| memory.tiers[tier].capacity().max(least(tier)));
-            with_sizes(machine_of(memory, &tiers, false), &Vec::from_iter(sizes))
-        });
+        let machine = shared.read(|state| machine_for(&trace, &state.memory, &tiers));
         let tensor = |tensor: usize| tensors.binary_search(&self.tensors[tensor]).ok();
         let tier = |tier: usize| tiers.iter().position(|&listed| listed == tier);
         let moves = self.timeline.moves.iter().filter_map(|&copy| {
@@ -139,7 +179,8 @@ impl Recorded {
         });
         let (moves, stays) = (moves.collect(), stays.collect());
         let timeline = Timeline { moves, stays, ..self.timeline };
-        let recording = Some(Arc::new(Recording { trace, machine, timeline }));
+        let recording =
+            Some(Arc::new(Recording { trace, machine, timeline, routed_passes: Vec::new() }));
         shared.change(|state| {
             if Arc::ptr_eq(&state.recorder.order, &self.order) {
                 state.recorder.finished = recording;
