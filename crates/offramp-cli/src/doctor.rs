@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use offramp::doctor::{self, Status};
+use offramp::transfer::printable;
 use serde_json::json;
 
 #[derive(Args)]
@@ -21,7 +22,9 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let findings = match &options.from {
         Some(path) => doctor::examine_description(path)?,
-        None => doctor::examine(options.spill_folder.as_deref()),
+        None => {
+            [doctor::examine(options.spill_folder.as_deref()), crate::exec::findings()].concat()
+        }
     };
     let mut out = io::stdout().lock();
     if json {
@@ -34,9 +37,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
             Status::Error => "ERROR",
             _ => "unknown",
         };
-        writeln!(out, "{status:<9}{:<12}{}", finding.check, finding.message)?;
+        writeln!(out, "{status:<9}{:<12}{}", finding.check, printable(&finding.message))?;
         if let Some(remedy) = &finding.remedy {
-            writeln!(out, "{:21}→ {remedy}", "")?;
+            writeln!(out, "{:21}→ {}", "", printable(remedy))?;
         }
     }
     Ok(())

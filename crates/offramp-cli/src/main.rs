@@ -15,6 +15,7 @@ mod completions;
 mod doctor;
 mod estimate;
 mod examples;
+mod exec;
 mod experts;
 mod files;
 mod hub;
@@ -24,6 +25,7 @@ mod progress;
 mod run;
 mod serve;
 mod speed;
+mod tiers;
 mod token;
 mod topo;
 
@@ -48,6 +50,8 @@ struct Cli {
 enum Command {
     /// Generate text with a model that streams from disk
     Run(run::Options),
+    /// Run an unmodified llama.cpp program with its weights inside a budget
+    Exec(exec::Options),
     /// Say whether a model or a trace fits a machine, and how fast it will run
     Plan(plan::Options),
     /// Estimate decoding speed on a device, with the model resident
@@ -74,9 +78,13 @@ fn main() -> ExitCode {
     let matches = examples::attach(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // With a handler, a write past `ulimit -f` fails with a message and does not end the process.
-    _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+    // A program that replaces this one has to inherit the caller's setting.
+    if !matches!(cli.command, Command::Exec(_)) {
+        _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+    }
     let outcome = match cli.command {
         Command::Run(options) => run::run(&options, cli.json),
+        Command::Exec(options) => exec::run(&options, cli.json),
         Command::Plan(options) => plan::run(&options, cli.json),
         Command::Estimate(options) => estimate::run(&options, cli.json),
         Command::Catalog(options) => catalog::run(&options, cli.json),

@@ -53,7 +53,7 @@ fn an_unknown_shell_is_wrong_usage_and_a_full_disk_is_a_failure() {
 #[test]
 fn help_ends_with_examples() {
     let help = printed(Command::new(OFFRAMP).arg("--help"));
-    assert!(help.contains("Examples:\n  offramp run\n  offramp plan "), "{help}");
+    assert!(help.contains("Examples:\n  offramp run\n  offramp exec "), "{help}");
     let help = printed(Command::new(OFFRAMP).args(["kv", "replay", "-h"]));
     assert!(help.contains("Examples:\n  offramp kv replay "), "{help}");
 }

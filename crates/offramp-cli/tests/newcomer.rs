@@ -320,7 +320,6 @@ fn plan_says_what_can_run_a_model_and_counts_its_kv_cache_as_run_does() {
         [&json!(null), &json!(32), &json!(102_400)]
     );
     for (options, obstacle) in [
-        ("m.gguf", "GGUF"),
         (". --bits q4_k_m", "4.89 bits"),
         (". --batch 2", "one sequence"),
         (". --kv-bits 8", "32 bits"),
@@ -331,10 +330,13 @@ fn plan_says_what_can_run_a_model_and_counts_its_kv_cache_as_run_does() {
         assert!(found.contains(obstacle), "{options}: {found}");
         assert!(printed(&mut ask(options)).contains("not with Offramp"));
     }
-    assert_eq!(document(&mut ask("m.gguf"))["weight_bytes"], 58_112);
+    let gguf = document(&mut ask("m.gguf"));
+    assert!(gguf["weight_bytes"] == 58_112 && gguf["obstacle"].to_string().contains("GGUF"));
+    let table = printed(&mut ask("m.gguf"));
+    assert!(table.contains("`offramp exec`") && !table.contains("another engine"), "{table}");
     assert!(
         failure(run().current_dir(&model).args(["m.gguf", "--prompt", "a"]))
-            .contains("offramp plan")
+            .contains("offramp exec")
     );
     let tables = Gguf::default().text("general.architecture", "a").number("a.block_count", 1);
     tables.tensor("position_embd.weight", &[8], Gguf::F16, 16).save(model.path().join("m.gguf"));

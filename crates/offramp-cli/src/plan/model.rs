@@ -54,6 +54,8 @@ struct Summary<'a> {
     #[serde(flatten)]
     forecast: &'a Forecast,
     improvements: Vec<Improvement>,
+    #[serde(skip)]
+    is_gguf: bool,
 }
 
 pub(super) fn run(options: &Options, json: bool) -> Result<()> {
@@ -83,6 +85,7 @@ pub(super) fn run(options: &Options, json: bool) -> Result<()> {
         machine: &setup,
         forecast: &forecast,
         improvements: question.improvements(&forecast)?,
+        is_gguf: offramp::model::is_gguf(&path),
     };
     if options.timeline.is_some() || options.chrome_trace.is_some() || options.report.is_some() {
         write_files(options, &question, &summary)?;
@@ -165,6 +168,7 @@ impl Summary<'_> {
             false => format!("with offload: it streams from {last_used}"),
         };
         let runs = match (&forecast.obstacle, self.machine.gpu_link.is_some()) {
+            _ if self.is_gguf => "with llama.cpp, under `offramp exec`".into(),
             (Some(cause), _) => {
                 fits += ", but only under another engine";
                 format!("not with Offramp: {cause}")

@@ -1,6 +1,7 @@
 //! `offramp run`.
 
 mod generate;
+mod gguf;
 mod options;
 mod output;
 mod phase;
@@ -44,11 +45,13 @@ const THREAD_BYTES: u64 = 64 << 10;
 const REMOTE_BYTES: u64 = 8 << 20;
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
-    let remote = options.remote.as_deref();
-    let remote = remote.map(|url| Remote::from_url(url, || options.token.read())).transpose()?;
+    gguf::refuse(options)?;
+    let remote = options.tiers.remote.as_deref();
+    let remote =
+        remote.map(|url| Remote::from_url(url, || options.tiers.token.read())).transpose()?;
     let kv_cache = options.kv_cache.locate()?;
     let text = options.model.as_ref().map(|_| options.prompt.text()).transpose()?.flatten();
-    let others = [options.prompt.file(), options.token.token_file.as_deref()];
+    let others = [options.prompt.file(), options.tiers.token.token_file.as_deref()];
     let mut inputs =
         Inputs::default().with(others.into_iter().flatten()).with(Profile::default_path());
     if let Some(folder) = kv_cache.as_ref().and_then(|place| place.folder()) {
@@ -193,12 +196,6 @@ fn locate(model: &Path) -> Result<PathBuf> {
     if model.is_dir() {
         return Ok(model.to_owned());
     }
-    if model.exists() && offramp::model::is_gguf(model) {
-        bail!(
-            "{} is a GGUF file, which only `offramp plan` reads: name a folder with safetensors weights",
-            model.display()
-        );
-    }
     if model.exists() {
         bail!(
             "{} is a file: name the folder that holds config.json and the weights",
@@ -216,7 +213,7 @@ fn later_bytes(options: &Options, model: &Model, kv_cache: Option<&Location>) ->
         PrefixCache::memory_bytes(model, stored.sum())
     });
     let threads = u64::from(options.threads.unwrap_or(0)) * THREAD_BYTES;
-    let remote = if options.remote.is_some() { REMOTE_BYTES } else { 0 };
+    let remote = if options.tiers.remote.is_some() { REMOTE_BYTES } else { 0 };
     Ok(cache.transpose()?.unwrap_or(0) + threads + remote)
 }
 
@@ -224,9 +221,9 @@ fn builder(options: &Options, model: &Model, budget: Option<Budget>) -> offramp:
     let mut builder = Runtime::builder()
         .for_model(model)
         .device(options.device)
-        .numa_node(options.numa_node.clone())
-        .nic(options.nic.clone())
-        .io_mode(options.io.into());
+        .numa_node(options.tiers.numa_node.clone())
+        .nic(options.tiers.nic.clone())
+        .io_mode(options.tiers.io.into());
     builder = options.host_budget.into_iter().fold(builder, offramp::Builder::host_budget);
     budget.into_iter().fold(builder, offramp::Builder::budget)
 }

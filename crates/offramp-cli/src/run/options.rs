@@ -1,12 +1,10 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::{Args, ValueEnum, value_parser};
-use offramp::Pick;
-use offramp::transfer::IoMode;
+use clap::{Args, value_parser};
 use offramp::{Budget, Device};
 
-use crate::token::TokenSource;
+use crate::tiers::{TierOptions, parse_size};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -16,7 +14,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "SIZE|N%")]
     pub(super) budget: Option<Budget>,
     /// The most that the whole process has resident, such as 8GiB. Keys and values that do not fit spill to disk
-    #[arg(long, value_name = "SIZE", value_parser = |size: &str| size.trim().parse::<ByteSize>().or(Err("give a size such as 8GiB")))]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub(super) memory: Option<ByteSize>,
     /// RAM for weights behind a GPU, in the same form [default: from free memory]
     #[arg(long, value_name = "SIZE|N%")]
@@ -37,39 +35,10 @@ pub(crate) struct Options {
     /// Compute threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub(super) threads: Option<u16>,
-    /// Keep the streamed weights in the memory of an `offramp serve`, striped over several addresses, or of Valkey
-    #[arg(long, value_name = "rdma://HOST:PORT[,HOST:PORT]|redis://HOST:PORT")]
-    pub(super) remote: Option<String>,
     #[command(flatten)]
-    pub(super) token: TokenSource,
-    /// The NUMA node for host memory and threads: a number, auto or none
-    #[arg(long, default_value = "auto", value_name = "NODE")]
-    pub(super) numa_node: Pick<u32>,
-    /// The RDMA adapter for --remote: a verbs device, auto or none
-    #[arg(long, default_value = "auto", value_name = "NAME")]
-    pub(super) nic: Pick<String>,
+    pub(super) tiers: TierOptions,
     #[command(flatten)]
     pub(super) kv_cache: crate::kv::CacheOptions,
     #[command(flatten)]
     pub(super) files: super::record::Files,
-    /// The disk mode. If it is refused, the next one is used
-    #[arg(long, value_enum, default_value_t = DiskMode::IoUring)]
-    pub(super) io: DiskMode,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum DiskMode {
-    IoUring,
-    Threads,
-    Buffered,
-}
-
-impl From<DiskMode> for IoMode {
-    fn from(io: DiskMode) -> Self {
-        match io {
-            DiskMode::IoUring => Self::IoUring,
-            DiskMode::Threads => Self::Threads,
-            DiskMode::Buffered => Self::Buffered,
-        }
-    }
 }

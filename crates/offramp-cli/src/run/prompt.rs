@@ -78,6 +78,22 @@ impl PromptOptions {
         Ok(Some(text.strip_suffix('\n').unwrap_or(&text).into()))
     }
 
+    /// The same as flags of `llama-completion`, if a text was asked for.
+    pub(super) fn for_llama_cpp(&self) -> Option<Vec<String>> {
+        // llama.cpp expands escapes such as `\n`.
+        let literal = |text: &str| text.replace('\\', r"\\");
+        let mut flags = match self.file() {
+            None => vec!["-p".into(), literal(self.prompt.as_deref()?)],
+            Some(_) if self.prompt.is_none() && self.prompt_file.is_none() => return None,
+            Some(path) if path == STANDARD_INPUT => vec!["-f".into(), "/dev/stdin".into()],
+            Some(path) => vec!["-f".into(), path.to_string_lossy().into()],
+        };
+        let mode: &[&str] = if self.is_chat() { &["-cnv", "-st"] } else { &["-no-cnv"] };
+        flags.extend(mode.iter().map(|&flag| flag.into()));
+        flags.extend(self.system.iter().flat_map(|text| ["-sys".into(), literal(text)]));
+        Some(flags)
+    }
+
     pub(super) fn encode(&self, text: &str, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
         let system = self.system.as_deref().map(|system| ("system", system));
         let ids = match self.is_chat() {

@@ -70,8 +70,18 @@ pub fn examine_description(path: impl AsRef<Path>) -> Result<Vec<Finding>, Error
 }
 
 impl Finding {
+    /// The outcome of a check of the caller's own, to list beside these.
+    pub fn new(
+        check: &'static str,
+        status: Status,
+        message: impl Into<String>,
+        remedy: Option<String>,
+    ) -> Self {
+        Self { check, status, message: message.into(), remedy }
+    }
+
     fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { check, status: Status::Ok, message: message.into(), remedy: None }
+        Self::new(check, Status::Ok, message, None)
     }
 }
 
@@ -82,6 +92,6 @@ impl Status {
         message: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Finding {
-        Finding { check, status: self, message: message.into(), remedy: Some(remedy.into()) }
+        Finding::new(check, self, message, Some(remedy.into()))
     }
 }
