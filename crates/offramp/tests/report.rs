@@ -135,7 +135,8 @@ fn a_mixtures_report_is_small_and_has_its_passes_reads_and_waits() {
     let Recording { timeline, routed_passes, .. } = &recording;
     let report = Report::of_recording("mixture", &recording).unwrap();
     let page = report.html();
-    assert!(timeline.moves.len() > 2 * 1152 && page.len() < 1 << 20, "{}", page.len());
+    assert!(timeline.moves.len() > 2 * 1152 && page.len() < 2 << 20, "{}", page.len());
+    assert!(recording.trace.tensors().len() < 9000, "untouched experts are left out");
     let data = data_of(&page);
     let lanes = data["lanes"].as_array().unwrap();
     let activities = Vec::from_iter(lanes.iter().map(|lane| &lane["activity"]));

@@ -19,7 +19,7 @@ use crate::{Runtime, TensorId};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Recording {
-    /// The last of them, with its measured step times. It can be planned again.
+    /// Without routings, the last of them with its measured step times, which can be planned again.
     pub trace: Trace,
     /// The tiers that they used, and the links at their measured rates.
     pub machine: Machine,
