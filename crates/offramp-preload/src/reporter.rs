@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use offramp::report::{Report, speed_against_budget};
-use offramp::sched::Recording;
 use offramp_ggml::Meter;
 
 use crate::messages::{guarded, note, print};
@@ -136,15 +135,21 @@ impl Files {
             return Ok(());
         }
         self.has_timeline = true;
-        let Some(Recording { trace, machine, timeline, .. }) = meter().recording() else {
+        let Some(recording) = meter().recording() else {
             is_last.then(|| note("no weights were streamed, so there is no timeline to write"));
             return Ok(());
         };
         let title = std::env::args_os().next().unwrap_or_default();
-        let report = Report::new(title.to_string_lossy(), &trace, &machine, &timeline)?.measured();
+        let report = Report::of_recording(title.to_string_lossy(), &recording)?;
         writing(settings().chrome_trace.as_deref(), |path| fs::write(path, report.chrome_trace()))?;
         writing(settings().report.as_deref(), |path| {
-            let page = report.speed_curve("graphs/s", speed_against_budget(&trace, &machine));
+            let page = match recording.has_routings() {
+                true => report,
+                false => report.speed_curve(
+                    "graphs/s",
+                    speed_against_budget(&recording.trace, &recording.machine),
+                ),
+            };
             fs::write(
                 path,
                 summary

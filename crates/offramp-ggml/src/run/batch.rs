@@ -128,7 +128,8 @@ impl Batch {
                 let graph = api.ggml_new_graph_custom(context, MAX_NODES, false);
                 for node in nodes.iter_mut().map(|tensors| tensors.as_mut_ptr()) {
                     for (slot, source) in (*node).src.into_iter().enumerate() {
-                        (*node).src[slot] = if source.is_null() { source } else { node.add(1 + slot) };
+                        (*node).src[slot] =
+                            if source.is_null() { source } else { node.add(1 + slot) };
                     }
                     api.ggml_graph_add_node(graph, node);
                 }
