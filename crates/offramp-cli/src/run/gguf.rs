@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bytesize::{GB, GIB, KB, KIB, MB, MIB};
 use offramp::Budget;
 use offramp::model::is_gguf;
@@ -11,10 +11,12 @@ use offramp::transfer::printable;
 use super::Options;
 
 pub(super) fn refuse(options: &Options) -> Result<()> {
-    let Some(model) = options.model.as_deref().filter(|path| path.is_file() && is_gguf(path))
+    let Some(model) = options.model.as_deref().filter(|path| !path.is_dir() && is_gguf(path))
     else {
         return Ok(());
     };
+    // It would be taken for a name on the hub.
+    ensure!(model.exists(), "there is no {}", model.display());
     // Escaped before they are quoted, since the message is escaped afterwards.
     let words = Vec::from_iter(exec_line(options, model).iter().map(printable));
     let line = shlex::try_join(words.iter().map(String::as_str))?;

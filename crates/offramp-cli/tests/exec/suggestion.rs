@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::rig::{OFFRAMP, Rig, printed};
+use crate::rig::{OFFRAMP, Rig, assert_refused, printed};
 
 const MODEL: &str = "it's a $(model).gguf";
 
@@ -45,4 +45,12 @@ fn a_prompt_is_carried_over_as_text() {
         let options = [&["--budget", "25%", "--tokens", "9"], given].concat();
         assert_eq!(follow_the_advice(&options), [&start, carried].concat());
     }
+}
+
+#[test]
+fn a_gguf_file_that_is_not_there_is_not_looked_for_on_the_hub() {
+    let rig = Rig::new();
+    let mut run = rig.command(OFFRAMP);
+    run.args(["run", "gone.gguf"]).env("HF_HUB_OFFLINE", "1");
+    assert_refused(&mut run, &["there is no gone.gguf"]);
 }
