@@ -11,6 +11,7 @@ mod examples;
 mod features;
 mod fuzz;
 mod guest;
+mod install;
 mod layers;
 mod matrix;
 mod memcheck;
@@ -48,6 +49,8 @@ enum Task {
     Features(features::Options),
     /// Fuzz the parsers
     Fuzz(fuzz::Options),
+    /// Build and install `offramp`, with the library that `offramp exec` loads
+    Install(install::Options),
     /// Fail if a crate depends on one that it may not
     Layers,
     /// Run the tests on each kind of hardware, or say why they cannot run
@@ -80,6 +83,7 @@ fn main() -> anyhow::Result<()> {
         Task::Examples(options) => examples::run(&options, cli.json),
         Task::Features(options) => features::run(&options, cli.json),
         Task::Fuzz(options) => fuzz::run(&options, cli.json),
+        Task::Install(options) => install::run(&options, cli.json),
         Task::Layers => layers::run().map(passed),
         Task::Matrix(options) => matrix::run(&options, cli.json),
         Task::Memcheck(options) => memcheck::run(&options, cli.json),

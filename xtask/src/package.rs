@@ -1,16 +1,17 @@
 //! The crates as a user gets them: outside the checkout, and without its cargo configuration.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::cargo::{cargo, executables, metadata, published};
+use crate::cargo::{cargo, metadata, published};
+use crate::install::layout::{Built, COMMAND, LIBRARY};
 
 const NOBODY: u32 = 65534;
 
@@ -28,14 +29,23 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let metadata = metadata()?;
     let scratch = tempfile::tempdir()?;
     let outside = Outside { folder: scratch.path(), metadata: &metadata, release: options.release };
-    let (source, program) = match options.install {
-        true => ("cargo install", outside.install()?),
-        false => ("the packages", outside.build_from_packages()?),
+    // `nobody` may not be able to reach the build's folders.
+    let prefix = tempfile::tempdir()?;
+    let source = if options.install {
+        outside.install(prefix.path())?;
+        "cargo install"
+    } else {
+        outside.build_from_packages()?.install(prefix.path())?;
+        "the packages"
     };
-    let report = run_the_main_job(&program)?;
+    let mut chmod = Command::new("chmod");
+    ensure!(chmod.args(["-R", "a+rX"]).arg(prefix.path()).status()?.success(), "chmod failed");
+
+    let report = run_the_main_job(prefix.path())?;
+    try_exec(prefix.path(), !options.install)?;
     match json {
         true => println!("{}", json!({"built_from": source, "run": report})),
-        false => println!("`offramp run`, from {source}, passed with 8 MiB of memlock and no root"),
+        false => println!("`offramp`, from {source}, passed with 8 MiB of memlock and no root"),
     }
     Ok(())
 }
@@ -47,17 +57,18 @@ struct Outside<'a> {
 }
 
 impl Outside<'_> {
-    fn install(&self) -> Result<PathBuf> {
-        let mut install = self.cargo("install --locked --root . offramp-cli --git")?;
+    fn install(&self, prefix: &Path) -> Result<()> {
+        let mut install = self.cargo("install --locked offramp-cli --git")?;
         install.arg(format!("file://{}", text(&self.metadata["workspace_root"])?));
+        install.arg("--root").arg(prefix);
         ensure!(
             install.args((!self.release).then_some("--debug")).status()?.success(),
             "cargo install failed"
         );
-        Ok(self.folder.join("bin/offramp"))
+        Ok(())
     }
 
-    fn build_from_packages(&self) -> Result<PathBuf> {
+    fn build_from_packages(&self) -> Result<Built> {
         // The build below verifies them, with the dependencies that are compiled already.
         let mut package = cargo("package --quiet --locked --allow-dirty --no-verify");
         for each in published(self.metadata) {
@@ -72,8 +83,8 @@ impl Outside<'_> {
             let (name, folder) = (text(&each["name"])?, self.unpack(each)?);
             manifest += &format!("{name} = {{ path = \"{folder}\" }}\n");
         }
-        // The command uses every crate but the optimizer's.
-        let mut build = self.cargo("build --package offramp-cli --package offramp-optim")?;
+        // The command and its library use every crate but the optimizer's.
+        let mut build = self.cargo("build --package offramp-optim")?;
         if self.release {
             build.arg("--release");
         } else {
@@ -87,7 +98,7 @@ impl Outside<'_> {
         }
         fs::write(self.folder.join("Cargo.toml"), manifest)?;
         fs::copy("Cargo.lock", self.folder.join("Cargo.lock"))?;
-        executables(&mut build, false)?.pop().context("cargo built no program")
+        Built::by(&mut build)
     }
 
     /// Unpacks and inspects a package, and returns the name of its folder.
@@ -140,20 +151,31 @@ fn require_included_files(package: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// With no home, no privileges and the usual locked-memory limit.
-fn run_the_main_job(program: &Path) -> Result<Value> {
-    // `nobody` may not be able to reach the build's folders.
-    let folder = tempfile::tempdir()?;
-    fs::copy(program, folder.path().join("offramp"))?;
-    for path in [folder.path(), &folder.path().join("offramp")] {
-        fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    }
+/// The installed command, with no home, no privileges and the usual locked-memory limit.
+fn as_a_plain_user(prefix: &Path, words: &str) -> Result<Command> {
     let mut job = Command::new("/bin/sh");
-    job.args(["-c", "ulimit -l 8192 && exec ./offramp run --json"]).current_dir(folder.path());
-    if folder.path().metadata()?.uid() == 0 {
+    job.args(["-c", &format!(r#"ulimit -l 8192 && exec "$0" {words}"#)]).arg(prefix.join(COMMAND));
+    if prefix.metadata()?.uid() == 0 {
         job.uid(NOBODY).gid(NOBODY);
     }
-    let output = job.env_clear().env("HOME", "/nonexistent").stderr(Stdio::inherit()).output()?;
+    job.current_dir(prefix).env_clear().env("HOME", "/nonexistent");
+    Ok(job)
+}
+
+/// `offramp exec` has to load the library, or to say how that is installed.
+fn try_exec(prefix: &Path, has_library: bool) -> Result<()> {
+    let output = as_a_plain_user(prefix, "exec -- cat /proc/self/maps")?.output()?;
+    let [maps, log] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let passed = match has_library {
+        true => output.status.success() && maps.contains(LIBRARY) && log.is_empty(),
+        false => output.status.code() == Some(1) && log.contains("cargo xtask install"),
+    };
+    ensure!(passed, "`offramp exec` ended with {}, and said: {log}", output.status);
+    Ok(())
+}
+
+fn run_the_main_job(prefix: &Path) -> Result<Value> {
+    let output = as_a_plain_user(prefix, "run --json")?.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "`offramp run` failed");
 
     let report: Value = serde_json::from_slice(&output.stdout)?;
