@@ -11,7 +11,7 @@ use offramp_sys::ggml::*;
 use parking_lot::Mutex;
 
 use crate::library::ggml;
-use crate::messages::{guarded, print, refuse};
+use crate::messages::{complain, guarded, refuse};
 use crate::models::MODELS;
 use crate::reporter;
 use crate::settings::settings;
@@ -117,11 +117,11 @@ pub(crate) unsafe fn compute(
         MODELS.lock().drop_touched_pages();
         reporter::graph_has_run(engine.machine.weight_bytes);
         let failure = outcome.as_ref().err().map(|error| match error.kind() {
-            ErrorKind::Io | ErrorKind::InvalidData => format!("error: {error}"),
+            ErrorKind::Io | ErrorKind::InvalidData => error.to_string(),
             _ => refuse(error),
         });
         if failure != engine.failure {
-            print(&failure);
+            failure.iter().for_each(complain);
         }
         engine.failure = failure;
         outcome.unwrap_or(GGML_STATUS_FAILED)

@@ -1,18 +1,60 @@
 //! What is said on standard error, and how the program is ended.
 
 use std::fmt::Display;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::OnceLock;
 
 use offramp::transfer::printable;
 
 use crate::settings::settings;
 
+const STDERR: &str = "/proc/self/fd/2";
+
+/// The device and the inode of standard error when the program started.
+static FIRST_STDERR: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+pub(crate) fn remember_stderr() {
+    FIRST_STDERR.get_or_init(|| identity(STDERR));
+}
+
+/// llama-cpp-python silences standard error while it loads a model, and keeps a copy to put back.
+fn silenced_stderr() -> Option<File> {
+    let first =
+        FIRST_STDERR.get().copied()?.filter(|_| identity(STDERR) == identity("/dev/null"))?;
+    let mut open = fs::read_dir("/proc/self/fd").ok()?.flatten();
+    let kept = open.find(|entry| identity(entry.path()) == Some(first))?;
+    // SAFETY: the descriptor is open, and is only copied.
+    let kept = unsafe { BorrowedFd::borrow_raw(kept.file_name().to_str()?.parse().ok()?) };
+    kept.try_clone_to_owned().map(File::from).ok()
+}
+
 /// One write, so that the program's other threads cannot cut into it.
-pub(crate) fn print(lines: impl IntoIterator<Item = impl Display>) {
+fn write(mut stream: impl Write, lines: impl IntoIterator<Item = impl Display>) {
     let lines =
         lines.into_iter().map(|line| format!("offramp: {}\n", printable(format_args!("{line:#}"))));
-    _ = io::stderr().write_all(String::from_iter(lines).as_bytes());
+    _ = stream.write_all(String::from_iter(lines).as_bytes());
+}
+
+pub(crate) fn print(lines: impl IntoIterator<Item = impl Display>) {
+    write(io::stderr(), lines);
+}
+
+/// Prints an error where the user will see it.
+pub(crate) fn complain(cause: impl Display) {
+    let line = [format!("error: {cause:#}")];
+    match silenced_stderr() {
+        Some(stream) => write(stream, line),
+        None => print(line),
+    }
 }
 
 /// Prints `line`, unless the user has asked for errors only.
@@ -24,7 +66,7 @@ pub(crate) fn note(line: impl Display) {
 
 /// Ends the program. llama.cpp would ignore an error from its warm-up, and then fail every request.
 pub(crate) fn refuse(cause: impl Display) -> ! {
-    print([format_args!("error: {cause:#}")]);
+    complain(cause);
     // SAFETY: a null stream flushes them all.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     end(1)

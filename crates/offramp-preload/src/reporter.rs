@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use offramp::report::{Report, speed_against_budget};
 use offramp_ggml::Meter;
 
-use crate::messages::{guarded, note, print};
+use crate::messages::{complain, guarded, note, print};
 use crate::settings::settings;
 use crate::summary::Summary;
 
@@ -57,7 +57,7 @@ pub(crate) fn graph_has_run(weight_bytes: u64) {
         let spawned =
             thread::Builder::new().name("offramp-report".into()).spawn(|| guarded(report));
         let spawned = spawned
-            .inspect_err(|cause| print([format!("error: nothing can be reported: {cause}")]))
+            .inspect_err(|cause| complain(format_args!("nothing can be reported: {cause}")))
             .ok()?;
         OWNER.store(process::id(), SeqCst);
         Some(spawned.thread().clone())
@@ -109,10 +109,9 @@ struct Files {
 impl Files {
     fn write(&mut self, is_last: bool) {
         let outcomes = [write_stats(is_last), self.write_routing(), self.write_timeline(is_last)];
-        let failure =
-            outcomes.into_iter().find_map(Result::err).map(|cause| format!("error: {cause:#}"));
+        let failure = outcomes.into_iter().find_map(Result::err).map(|cause| format!("{cause:#}"));
         if failure.is_some() && failure != self.failure {
-            print(&failure);
+            failure.iter().for_each(complain);
             self.failure = failure;
         }
     }

@@ -58,7 +58,9 @@ fn own_bytes(resident_bytes: u64, coming_bytes: u64) -> u64 {
 fn share_of(room: u64, least: u64, in_force: Option<(u64, u64)>) -> Option<u64> {
     let kept = in_force.filter(|&(_, mapped)| mapped <= room).map(|(budget, _)| budget);
     let fresh = room.saturating_sub(SLACK_BYTES + room / SLACK_SHARE).max(room / 4);
-    kept.or((room >= least).then_some(fresh.max(least)))
+    // A program that starts with no slack would be ended by its first request.
+    let needed = least + if in_force.is_none() { SLACK_BYTES } else { 0 };
+    kept.or((room >= needed).then_some(fresh.max(least)))
 }
 
 fn too_little(limit: u64, own: u64, least: u64) -> anyhow::Error {
@@ -219,7 +221,8 @@ mod tests {
                 changes += u64::from(in_force.replace(share) != Some(share));
                 room = room.saturating_sub(rng.u64(1..MIB));
             }
-            assert!(room < least && changes <= 8 + start / SLACK_BYTES);
+            assert!(room < least + u64::from(changes == 0) * SLACK_BYTES);
+            assert!(changes <= 8 + start / SLACK_BYTES);
         }
     }
 }

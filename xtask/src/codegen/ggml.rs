@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 pub(super) const OUTPUT: &str = "crates/offramp-sys/src/ggml/generated.rs";
 const HEADER: &str = "#include <ggml-backend.h>\n#include <ggml-cpu.h>\n#include <gguf.h>\n";
 
-/// Every one is in `libggml-base`, and has been since ggml 0.9.
+/// Every one is in `libggml-base`, also in that of llama.cpp's build 6191.
 const FUNCTIONS: &str = "
     ggml_cpy ggml_free ggml_get_first_tensor ggml_get_next_tensor ggml_get_rows ggml_graph_add_node ggml_graph_clear
     ggml_graph_n_nodes ggml_graph_nodes ggml_graph_overhead_custom ggml_init ggml_is_contiguous ggml_is_quantized
@@ -20,7 +20,7 @@ const FUNCTIONS: &str = "
     ggml_backend_sched_get_n_backends ggml_backend_sched_get_tensor_backend ggml_backend_sched_graph_compute_async
     ggml_backend_sched_reset ggml_backend_sched_set_eval_callback ggml_backend_sched_synchronize
     gguf_find_key gguf_get_kv_type gguf_get_n_tensors gguf_get_tensor_name gguf_get_tensor_size gguf_get_val_str
-    gguf_get_val_u16 gguf_init_from_file gguf_init_from_file_ptr";
+    gguf_get_val_u16 gguf_init_from_file";
 
 pub(super) fn generate() -> Result<String> {
     let headers = crate::conda::llama_cpp()?.join("include");
@@ -29,8 +29,8 @@ pub(super) fn generate() -> Result<String> {
         .clang_arg(format!("-I{}", headers.display()))
         .allowlist_function(FUNCTIONS.split_whitespace().collect::<Vec<_>>().join("|"))
         .allowlist_type("ggml_tensor_flag|ggml_type_traits_cpu")
-        .blocklist_type("ggml_op|FILE|_IO_.*|__off.*")
-        .raw_line("use libc::FILE;\n\npub type ggml_op = ::std::os::raw::c_uint;")
+        .blocklist_type("ggml_op")
+        .raw_line("pub type ggml_op = ::std::os::raw::c_uint;")
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .dynamic_library_name("Functions")
         .dynamic_link_require_all(true)

@@ -21,6 +21,11 @@ pub(super) fn has_read_a_header() -> bool {
     HAS_READ_A_HEADER.load(Relaxed)
 }
 
+/// A function that only some versions have.
+fn original(name: &CStr) -> Option<*mut c_void> {
+    guarded(|| definitions(name)).pop().map(|(address, _)| address)
+}
+
 fn is_offloading() -> bool {
     guarded(|| MODELS.lock().verdict() == Verdict::Offload)
 }
@@ -66,12 +71,17 @@ unsafe extern "C-unwind" fn gguf_init_from_file_ptr(
     file: *mut libc::FILE,
     params: gguf_init_params,
 ) -> *mut gguf_context {
-    // SAFETY: the caller's own call, in which the stream is open or null.
+    type Original =
+        unsafe extern "C-unwind" fn(*mut libc::FILE, gguf_init_params) -> *mut gguf_context;
+    let Some(original) = original(c"gguf_init_from_file_ptr") else { return ptr::null_mut() };
+    // SAFETY: the caller's own call, in which the stream is open or null. The type is gguf.h's.
     unsafe {
         let path = file
             .as_mut()
             .and_then(|file| fs::read_link(format!("/proc/self/fd/{}", libc::fileno(file))).ok());
-        reading_header(path.as_deref(), || api().gguf_init_from_file_ptr(file, params))
+        reading_header(path.as_deref(), || {
+            mem::transmute::<*mut c_void, Original>(original)(file, params)
+        })
     }
 }
 
@@ -138,7 +148,7 @@ unsafe extern "C-unwind" fn ggml_backend_buffer_clear(buffer: ggml_backend_buffe
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn llama_set_warmup(context: *mut c_void, is_warming_up: bool) {
     type Original = unsafe extern "C-unwind" fn(*mut c_void, bool);
-    if let Some((address, _)) = guarded(|| definitions(c"llama_set_warmup")).pop() {
+    if let Some(address) = original(c"llama_set_warmup") {
         // SAFETY: the caller's own call, to the function of that name and of llama.h's type.
         unsafe {
             mem::transmute::<*mut c_void, Original>(address)(

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::messages::{end, guarded};
+use crate::messages::{end, guarded, remember_stderr};
 use crate::{engine, library, reporter, settings};
 
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(60);
@@ -29,6 +29,7 @@ static FINISH: extern "C" fn() = finish;
 
 extern "C" fn start() {
     memory::find_originals();
+    remember_stderr();
     if settings::variable("PROBE").is_some() {
         guarded(probe);
         end(0);

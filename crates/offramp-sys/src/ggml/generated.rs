@@ -1,7 +1,5 @@
 // Written by `cargo xtask codegen` from ggml's headers. Do not edit.
 
-use libc::FILE;
-
 pub type ggml_op = ::std::os::raw::c_uint;
 
 pub const GGML_STATUS_ALLOC_FAILED: ggml_status = -2;
@@ -362,10 +360,6 @@ pub struct Functions {
         callback: ggml_backend_sched_eval_callback,
         user_data: *mut ::std::os::raw::c_void,
     ),
-    pub gguf_init_from_file_ptr: unsafe extern "C-unwind" fn(
-        file: *mut FILE,
-        params: gguf_init_params,
-    ) -> *mut gguf_context,
     pub gguf_init_from_file: unsafe extern "C-unwind" fn(
         fname: *const ::std::os::raw::c_char,
         params: gguf_init_params,
@@ -555,10 +549,6 @@ impl Functions {
             __library.get(b"ggml_backend_sched_set_eval_callback\0")
         }
             .map(|sym| *sym)?;
-        let gguf_init_from_file_ptr = unsafe {
-            __library.get(b"gguf_init_from_file_ptr\0")
-        }
-            .map(|sym| *sym)?;
         let gguf_init_from_file = unsafe { __library.get(b"gguf_init_from_file\0") }
             .map(|sym| *sym)?;
         let gguf_find_key = unsafe { __library.get(b"gguf_find_key\0") }
@@ -628,7 +618,6 @@ impl Functions {
             ggml_backend_sched_synchronize,
             ggml_backend_sched_reset,
             ggml_backend_sched_set_eval_callback,
-            gguf_init_from_file_ptr,
             gguf_init_from_file,
             gguf_find_key,
             gguf_get_kv_type,
@@ -935,13 +924,6 @@ impl Functions {
         unsafe {
             (self.ggml_backend_sched_set_eval_callback)(sched, callback, user_data)
         }
-    }
-    pub unsafe fn gguf_init_from_file_ptr(
-        &self,
-        file: *mut FILE,
-        params: gguf_init_params,
-    ) -> *mut gguf_context {
-        unsafe { (self.gguf_init_from_file_ptr)(file, params) }
     }
     pub unsafe fn gguf_init_from_file(
         &self,
