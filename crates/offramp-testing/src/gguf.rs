@@ -12,7 +12,7 @@ pub struct Gguf {
     data_bytes: u64,
 }
 
-fn text(value: &str) -> Vec<u8> {
+pub(crate) fn text(value: &str) -> Vec<u8> {
     [&(value.len() as u64).to_le_bytes(), value.as_bytes()].concat()
 }
 
@@ -57,7 +57,7 @@ impl Gguf {
     const Q4_0: u32 = 2;
     const Q8_0: u32 = 8;
 
-    fn key(mut self, key: &str, kind: u32, value: &[u8]) -> Self {
+    pub(crate) fn key(mut self, key: &str, kind: u32, value: &[u8]) -> Self {
         self.keys.push([&text(key)[..], &kind.to_le_bytes(), value].concat());
         self
     }
@@ -90,15 +90,21 @@ impl Gguf {
         Self { data_bytes: offset + bytes, ..self }
     }
 
-    /// Writes the file.
-    pub fn save(&self, path: impl AsRef<Path>) {
+    /// Everything before the first tensor's bytes.
+    pub(crate) fn header(&self) -> Vec<u8> {
         let counts =
             [self.tensors.len(), self.keys.len()].map(|count| (count as u64).to_le_bytes());
-        let header =
+        let mut header =
             [b"GGUF\x03\0\0\0".into(), counts.concat(), self.keys.concat(), self.tensors.concat()]
                 .concat();
-        let mut file = File::create(path).unwrap();
+        header.resize(header.len().next_multiple_of(32), 0);
+        header
+    }
+
+    /// Writes the file.
+    pub fn save(&self, path: impl AsRef<Path>) {
+        let (header, mut file) = (self.header(), File::create(path).unwrap());
         file.write_all(&header).unwrap();
-        file.set_len((header.len() as u64).next_multiple_of(32) + self.data_bytes).unwrap();
+        file.set_len(header.len() as u64 + self.data_bytes).unwrap();
     }
 }

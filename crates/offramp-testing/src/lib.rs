@@ -5,5 +5,8 @@ pub mod cuda;
 pub mod gguf;
 #[cfg(feature = "hub")]
 pub mod hub;
+#[cfg(feature = "llama")]
+pub mod llama;
+pub mod servers;
 #[cfg(feature = "valkey")]
 pub mod valkey;

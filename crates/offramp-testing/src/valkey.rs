@@ -1,15 +1,14 @@
 //! Real servers on loopback, for tests and benchmarks. Everything here panics on failure.
 
-use std::fs;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs};
 
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::servers::{PATIENCE, signal};
+pub use crate::servers::{free_port, wait_until};
+
 const SLOTS: usize = 16384;
 
 /// Finds `valkey-NAME` or `redis-NAME`, in `$OFFRAMP_VALKEY_BIN` or else on the path.
@@ -18,21 +17,6 @@ pub fn program(name: &str) -> Option<PathBuf> {
     let in_folder =
         |folder: PathBuf| ["valkey", "redis"].map(|it| folder.join(format!("{it}-{name}")));
     env::split_paths(&folders).flat_map(in_folder).find(|path| path.is_file())
-}
-
-/// A loopback port that was free a moment ago.
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).expect("a free port").port()
-}
-
-/// Polls until `is_done`, and panics after 30 s.
-#[track_caller]
-pub fn wait_until(mut is_done: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !is_done() {
-        assert!(start.elapsed() < PATIENCE, "it did not happen within {PATIENCE:?}");
-        thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// A server that keeps nothing on disk, and is killed when this is dropped.
@@ -99,8 +83,7 @@ impl Server {
 
     /// Sends it a signal, such as `STOP` or `CONT`.
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &script]).status().expect("a shell").success());
+        signal(&self.process, name);
     }
 
     /// Ends it as a crash would.
