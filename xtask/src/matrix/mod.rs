@@ -1,7 +1,9 @@
 //! The hardware matrix. A test that needs hardware is `#[ignore]`d, and has a cell's word in its path:
 //! `verbs::` for any RDMA device, and `guest::` for what may only be done to the emulated guest.
 
+mod conda;
 mod cuda;
+mod llama;
 mod nvml;
 mod valkey;
 
@@ -31,12 +33,20 @@ enum Cell {
     CudaStandin,
     NvmlStandin,
     Valkey,
+    Llama,
     Gpu,
     RdmaNic,
 }
 
 enum Outcome {
-    Passed { tests: u64 },
+    Passed {
+        tests: u64,
+    },
+    /// Some of the cell's tests could not run here, and `left_out` says which and why.
+    PassedInPart {
+        tests: u64,
+        left_out: String,
+    },
     NotRun(String),
 }
 
@@ -48,6 +58,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     {
         let (status, detail) = match cell.run() {
             Ok(Outcome::Passed { tests }) => ("passed", format!("{tests} tests")),
+            Ok(Outcome::PassedInPart { tests, left_out }) => {
+                ("passed", format!("{tests} tests, without {left_out}"))
+            }
             Ok(Outcome::NotRun(reason)) => ("not-run", reason),
             Err(cause) => ("failed", format!("{cause:#}")),
         };
@@ -90,6 +103,7 @@ impl Cell {
             Self::Gpu => cuda::gpu(),
             Self::NvmlStandin => nvml::standin(),
             Self::Valkey => valkey::run(),
+            Self::Llama => llama::run(),
         }
     }
 }

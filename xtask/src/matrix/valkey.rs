@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{Outcome, run_ignored, with_hardware_tests};
+use super::{Outcome, conda, run_ignored, with_hardware_tests};
 use crate::cargo::{cargo, executables};
 
 /// The folder with the server's programs, if they are not on the path.
@@ -39,17 +39,5 @@ fn server_folder() -> Result<PathBuf> {
     if let Some(folder) = env::split_paths(&path).chain([prefix.join("bin")]).find(has_server) {
         return Ok(folder);
     }
-    let mut install = Command::new("micromamba");
-    install.args([
-        "create",
-        "--yes",
-        "--quiet",
-        "--channel",
-        "conda-forge",
-        "valkey-server",
-        "--prefix",
-    ]);
-    let status = install.arg(&prefix).stdout(std::io::stderr()).status();
-    ensure!(status.is_ok_and(|status| status.success()), "micromamba is missing or failed");
-    Ok(prefix.join("bin"))
+    conda::install(&prefix, &["valkey-server"])
 }
