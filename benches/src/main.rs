@@ -3,6 +3,7 @@
 mod cgroup;
 mod experts;
 mod kv;
+mod llama;
 mod model;
 mod mr;
 mod optim;
@@ -37,6 +38,8 @@ enum Command {
     Planner(planner::Options),
     /// What 70,000 expert tensors cost the scheduler, and what planning costs a lease
     Experts(experts::Options),
+    /// llama.cpp under `offramp exec`, against itself resident and on `mmap`
+    Llama(llama::Options),
     /// One contestant of `weights`, in a process of its own
     #[command(hide = true)]
     WeightsContestant(weights::contestant::Options),
@@ -53,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         Command::Prediction(options) => prediction::run(&options)?,
         Command::Planner(options) => planner::run(&options)?,
         Command::Experts(options) => experts::run(&options)?,
+        Command::Llama(options) => llama::run(&options)?,
         Command::WeightsContestant(options) => {
             serde_json::to_value(weights::contestant::run(&options)?)?
         }

@@ -4,14 +4,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
 
-use crate::cargo::{cargo, executables};
+use crate::cargo::{build_messages, cargo, executables};
 use crate::cuda::toolkit::Toolkit;
 use crate::{cuda, guest};
 
 #[derive(Args)]
 pub(crate) struct Options {
     /// The benchmark
-    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts"])]
+    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts", "llama"])]
     name: String,
     /// The benchmark's own options, after `--`
     #[arg(last = true)]
@@ -49,6 +49,10 @@ fn on_the_host(name: &str) -> Result<Command> {
     let program =
         executables(&mut cargo("build --quiet --release --package offramp-benches"), false)?.pop();
     let program = program.context("cargo built no benchmark")?;
+    if name == "llama" && std::env::var_os("OFFRAMP").is_none() {
+        // It looks for the command and its library beside itself.
+        build_messages(&mut cargo("build --quiet --release"))?;
+    }
     let in_guest = name == "rdma" && std::env::var_os("OFFRAMP_RDMA_ADDRESSES").is_none();
     if let Some(obstacle) = guest::obstacle().filter(|_| in_guest) {
         bail!(obstacle);

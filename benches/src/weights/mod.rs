@@ -3,7 +3,6 @@
 pub(crate) mod contestant;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,10 +13,9 @@ use clap::Args;
 use contestant::Timing;
 use offramp::Model;
 use offramp::transfer::{Checkpoint, IoMode};
-use rustix::fs::{Advice, fadvise};
 use serde_json::{Value, json};
 
-use crate::cgroup::Cap;
+use crate::cgroup::{self, Cap};
 use crate::model::ModelName;
 use crate::python;
 use crate::samples::{Figure, Samples};
@@ -141,9 +139,5 @@ fn checkpoint_files(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn evict(folder: &Path) -> Result<()> {
-    checkpoint_files(folder)?.into_iter().try_for_each(|path| {
-        let file = File::open(path)?;
-        file.sync_all()?;
-        Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
-    })
+    checkpoint_files(folder)?.iter().try_for_each(|path| cgroup::evict(path))
 }
