@@ -63,16 +63,6 @@ impl Ggml {
         unsafe { text(self.api.ggml_version()) }
     }
 
-    /// Whether `backend` is the CPU, a library such as BLAS that computes in its memory, or a GPU.
-    ///
-    /// # Safety
-    ///
-    /// The back end must be live.
-    pub(crate) unsafe fn device_type(&self, backend: ggml_backend_t) -> ggml_backend_dev_type {
-        // SAFETY: the caller's promise.
-        unsafe { self.api.ggml_backend_dev_type(self.api.ggml_backend_get_device(backend)) }
-    }
-
     /// The table in which the CPU back end says what it converts a product's input to. It is in
     /// that back end's own library, of which a program loads one variant of several.
     ///

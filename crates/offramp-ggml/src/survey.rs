@@ -132,9 +132,10 @@ impl Survey {
                 self.reads.truncate(first);
                 return Ok(());
             }
-            let device = ggml.device_type(backend);
-            let is_on_cpu = device == GGML_BACKEND_DEVICE_TYPE_CPU;
-            if !is_on_cpu && device != GGML_BACKEND_DEVICE_TYPE_ACCEL {
+            let is_on_cpu = api.ggml_backend_dev_type(api.ggml_backend_get_device(backend))
+                == GGML_BACKEND_DEVICE_TYPE_CPU;
+            // The other types of device are numbered differently in each version.
+            if !api.ggml_backend_buft_is_host(api.ggml_backend_get_default_buffer_type(backend)) {
                 let name = text(api.ggml_backend_name(backend));
                 let message = format!(
                     "the back end {name} reads weights straight from the mapped file, outside any budget: leave it out with `--device none`"
