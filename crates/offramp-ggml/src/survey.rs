@@ -18,6 +18,8 @@ const SMALL_TABLE_BYTES: u64 = 16 << 10;
 #[derive(Debug)]
 pub(crate) struct Read {
     pub(crate) node: *mut ggml_tensor,
+    /// The node's place in the graph.
+    pub(crate) position: usize,
     pub(crate) slot: usize,
     pub(crate) backend: ggml_backend_t,
     pub(crate) operand: Operand,
@@ -69,7 +71,7 @@ impl Survey {
             let wanted = nodes().fold(0, |flags, node| flags | (*node).flags);
             let wanted = wanted & GGML_TENSOR_FLAG_COMPUTE as i32;
             let mut buffers = Vec::new();
-            for node in nodes() {
+            for (position, node) in nodes().enumerate() {
                 if !(*node).buffer.is_null()
                     && (*node).view_src.is_null()
                     && !buffers.contains(&(*node).buffer)
@@ -77,7 +79,7 @@ impl Survey {
                     buffers.push((*node).buffer);
                 }
                 if (*node).flags & wanted == wanted {
-                    survey.add(ggml, files, sched, node)?;
+                    survey.add(ggml, files, sched, (position, node))?;
                 }
             }
             for buffer in
@@ -102,7 +104,7 @@ impl Survey {
         ggml: &Ggml,
         files: &Files,
         sched: ggml_backend_sched_t,
-        node: *mut ggml_tensor,
+        (position, node): (usize, *mut ggml_tensor),
     ) -> Result<(), Error> {
         let (api, first) = (&ggml.api, self.reads.len());
         // SAFETY: the caller's promise.
@@ -118,6 +120,7 @@ impl Survey {
                 let backend = api.ggml_backend_sched_get_tensor_backend(sched, node);
                 self.reads.push(Read {
                     node,
+                    position,
                     slot,
                     backend,
                     operand: Operand::Whole { start, end },

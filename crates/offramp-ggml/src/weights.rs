@@ -11,7 +11,7 @@ use crate::files::Files;
 use crate::library::text;
 use crate::operand::Operand;
 use crate::residence::Residence;
-use crate::run::{Batch, run};
+use crate::run::{Kept, run};
 use crate::survey::{Read, Survey};
 use crate::{Demand, Error, ErrorKind, Ggml, Meter, Observer, Supplier};
 
@@ -28,15 +28,15 @@ pub struct Weights {
     residence: Option<Residence>,
     /// By the address of their scheduler.
     compute_buffers: HashMap<usize, Vec<Range<usize>>>,
-    batch: Batch,
+    kept: Kept,
     meter: Meter,
 }
 
 impl Weights {
     /// Starts with no files. What happens is counted in `meter`.
     pub fn new(ggml: Arc<Ggml>, meter: Meter) -> Self {
-        let (files, catalog, names, compute_buffers, batch) = Default::default();
-        Self { ggml, files, catalog, names, residence: None, compute_buffers, batch, meter }
+        let (files, catalog, names, compute_buffers, kept) = Default::default();
+        Self { ggml, files, catalog, names, residence: None, compute_buffers, kept, meter }
     }
 
     /// Says that the program has mapped all of `file` at `address`. This empties memory.
@@ -62,7 +62,7 @@ impl Weights {
             self.meter.leave();
             drop(residence);
         }
-        self.batch = Batch::default();
+        self.kept = Kept::default();
     }
 
     /// For the child of a `fork`, which has the runtimes but not their threads: leaks them.
@@ -114,7 +114,7 @@ impl Weights {
         let setting = (&*self.ggml, &self.files, &*residence);
         // SAFETY: the caller's promise, and the survey is of this graph.
         let (status, mut tally) =
-            unsafe { run(setting, &mut self.batch, (sched, graph), &survey.reads, observer) };
+            unsafe { run(setting, &mut self.kept, (sched, graph), &survey.reads, observer) };
         tally.totals.tokens = survey.tokens;
         tally.totals.seconds = began.elapsed().as_secs_f64();
         tally.totals.read_bytes = residence.runtime.loaded_bytes() - loaded_before;
@@ -141,7 +141,7 @@ impl Weights {
             least_bytes,
             budget_bytes: residence.map(|residence| residence.budget_bytes),
             mapped_bytes: residence.map_or(0, |it| it.held_bytes() + it.room_bytes),
-            scratch_bytes: survey.scratch_bytes.saturating_sub(self.batch.scratch_bytes()),
+            scratch_bytes: survey.scratch_bytes.saturating_sub(self.kept.batch.scratch_bytes()),
             compute_buffers: &compute_buffers,
         };
         let budget = supplier

@@ -15,6 +15,10 @@ use crate::{Error, ExpertStats, Use};
 /// A routing that uses most of a layer has about this much on its way or waiting to be used.
 const SWEEP_WINDOW_BYTES: u64 = 32 << 20;
 
+/// Guesses start together up to this size, or a sixteenth of the cache. One small read at a time
+/// would leave a drive half idle, and a real read may have to wait for them all.
+const GUESS_BATCH_BYTES: u64 = 2 << 20;
+
 /// Far more than a load and the write-backs that make room for it.
 const TRANSFERS_PER_HOP: usize = 16;
 
@@ -218,37 +222,68 @@ impl Routes {
         has_news
     }
 
-    /// Loads guesses one at a time, and only on a link that carries nothing else.
+    /// Loads guesses in small batches, and only on a link that carries nothing else.
     pub(crate) fn serve_guesses(&mut self, memory: &mut Memory, errand: &mut Errand) {
-        while let Some(&mut (expert, ref mut attempts)) = self.guesses.front_mut()
+        while let Some(&(expert, _)) = self.guesses.front()
             && self.open.iter().all(|route| route.queued.is_empty())
         {
-            let (uses, tier) = (
-                memory.experts.group(expert).uses.clone(),
-                memory.experts.router(expert.layer).tier,
-            );
-            let tensors = || uses.iter().map(|used| used.tensor.index);
-            let due = Vec::from_iter(
-                tensors().filter(|&index| memory.would_fill_on_an_idle_link(index, tier)),
-            );
-            if !due.is_empty() && !memory.experts.group(expert).is_a_guess {
-                memory.experts.group_mut(expert).is_a_guess = true;
-                memory.set_passing(expert, true);
-                self.stats.guesses += 1;
+            let uses = memory.experts.group(expert).uses.clone();
+            let batch = self.next_guesses(memory);
+            let mut first = Ok(Progress::Done);
+            for (place, due) in batch.into_iter().enumerate() {
+                let started = self.start_guess(place, due, memory, errand);
+                if place == 0 {
+                    first = started;
+                }
             }
-            let errand = errand.next(Need::Guess);
-            let started = attempts.make(memory, |memory| {
-                due.into_iter().try_fold(Progress::Done, |worst, index| {
-                    memory.fill(index, tier, errand).map(|progress| progress.max(worst))
-                })
-            });
             let is_on_its_way =
-                matches!(started, Ok(Progress::Done | Progress::Pending)) && memory.in_flight > 0;
-            if is_on_its_way && !attempts.are_used_up() && !memory.can_lend(&uses) {
+                matches!(first, Ok(Progress::Done | Progress::Pending)) && memory.in_flight > 0;
+            if is_on_its_way && !self.guesses[0].1.are_used_up() && !memory.can_lend(&uses) {
                 return;
             }
             self.guesses.pop_front();
         }
+    }
+
+    /// For each of the first few guesses, its tensors that an idle link could move now.
+    fn next_guesses(&self, memory: &mut Memory) -> Vec<Vec<usize>> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for &(expert, attempts) in &self.guesses {
+            let tier = memory.experts.router(expert.layer).tier;
+            let uses = memory.experts.group(expert).uses.clone();
+            let tensors = uses.iter().map(|used| used.tensor.index);
+            let due = Vec::from_iter(
+                tensors.filter(|&index| memory.would_fill_on_an_idle_link(index, tier)),
+            );
+            bytes += due.iter().map(|&index| memory.entry(index).footprint).sum::<u64>();
+            let most = GUESS_BATCH_BYTES.min(memory.tiers[tier].unplanned_bytes() / 16);
+            if bytes == 0 || !batch.is_empty() && (bytes > most || attempts.are_used_up()) {
+                break;
+            }
+            batch.push(due);
+        }
+        batch
+    }
+
+    fn start_guess(
+        &mut self,
+        place: usize,
+        due: Vec<usize>,
+        memory: &mut Memory,
+        errand: &mut Errand,
+    ) -> Outcome {
+        let (expert, ref mut attempts) = self.guesses[place];
+        if !due.is_empty() && !memory.experts.group(expert).is_a_guess {
+            memory.experts.group_mut(expert).is_a_guess = true;
+            memory.set_passing(expert, true);
+            self.stats.guesses += 1;
+        }
+        let (tier, errand) = (memory.experts.router(expert.layer).tier, errand.next(Need::Guess));
+        attempts.make(memory, |memory| {
+            due.into_iter().try_fold(Progress::Done, |worst, index| {
+                memory.fill(index, tier, errand).map(|progress| progress.max(worst))
+            })
+        })
     }
 }
 

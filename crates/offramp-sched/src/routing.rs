@@ -47,7 +47,7 @@ impl Runtime {
 
     /// Says which experts a router is `likely` to choose next, the likeliest first.
     ///
-    /// They are read one at a time, and only while the link has nothing else to carry. The router's
+    /// They are read up to 2 MiB at a time, and only while the link has nothing else to carry. The router's
     /// next [`route`](Self::route) or `guess` cancels the rest.
     pub fn guess(
         &self,

@@ -114,6 +114,17 @@ fn a_prompt_streams_every_expert_once_and_keeps_the_popular_ones_in_each_tier() 
 }
 
 #[test]
+fn guesses_start_together_up_to_a_sixteenth_of_the_cache() {
+    let mut rig = Rig::new(&[100], 0);
+    let layers = experts(&mut rig, 4);
+    stall(&rig, 1, true);
+    rig.runtime.guess(layers[0].router, [1, 2, 3, 4, 5]).unwrap();
+    assert_eq!(rig.runtime.stats().experts.guesses, 3);
+    stall(&rig, 1, false);
+    eventually(|| loads(&rig) == 10);
+}
+
+#[test]
 fn guesses_wait_for_an_idle_link_and_a_failed_one_harms_nobody() {
     let mut rig = Rig::new(&[40], 0);
     let layers = experts(&mut rig, 2);

@@ -19,9 +19,7 @@ pub(crate) struct Batch {
     nodes: Vec<[ggml_tensor; MAX_TENSORS_PER_NODE]>,
     /// Holds ggml's context for the graph.
     context: Vec<u128>,
-    scratch: [Vec<u128>; 3],
-    /// What the CPU converts a product's input to, by the type of the weights.
-    pub(super) input_types: Vec<(ggml_type, Option<ggml_type>)>,
+    scratch: [Vec<u128>; 4],
 }
 
 // SAFETY: the pointers in `nodes` are followed only by `compute`, whose caller vouches for them.
@@ -33,6 +31,7 @@ pub(super) enum Scratch {
     Converted,
     Gathered,
     Results,
+    Guess,
 }
 
 /// A contiguous tensor of `rows` rows at `data`, each of `columns` elements in `row_bytes`.

@@ -44,8 +44,9 @@ impl Run<'_> {
         }
     }
 
-    fn input_type(&mut self, weights: ggml_type) -> Option<ggml_type> {
-        if let Some(&(_, known)) = self.batch.input_types.iter().find(|(of, _)| *of == weights) {
+    /// What the CPU converts the input of a product with such `weights` to, if both are quantised.
+    pub(super) fn input_type(&mut self, weights: ggml_type) -> Option<ggml_type> {
+        if let Some(&(_, known)) = self.input_types.iter().find(|(of, _)| *of == weights) {
             return known;
         }
         // SAFETY: the back end is live for the run, and its table has an entry for each type.
@@ -56,7 +57,7 @@ impl Run<'_> {
                 [weights, input].iter().all(|&it| self.ggml.api.ggml_is_quantized(it))
             })
         };
-        self.batch.input_types.push((weights, found));
+        self.input_types.push((weights, found));
         found
     }
 }

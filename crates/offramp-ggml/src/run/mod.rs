@@ -6,20 +6,26 @@
 //! computes only what comes before it, and at the stop it is computed here, piece by piece.
 
 mod batch;
+mod choice;
 mod experts;
+mod guess;
+mod guesser;
 mod input;
 mod matrix;
 mod patches;
+mod product;
 mod table;
 mod upload;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::rc::Rc;
 use std::time::Instant;
 
-pub(crate) use batch::Batch;
-use experts::Choice;
+use batch::Batch;
+use choice::Choice;
+use guesser::Guesser;
 use offramp_sched::{Lease, Routing, TensorId};
 use offramp_sys::ggml::*;
 use patches::Patches;
@@ -40,14 +46,23 @@ pub struct Observer {
     pub data: *mut c_void,
 }
 
+/// What runs keep from one graph to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Kept {
+    pub(crate) batch: Batch,
+    input_types: Vec<(ggml_type, Option<ggml_type>)>,
+    guesser: Guesser,
+}
+
 /// A node that reads streamed weights.
 struct Stop<'a> {
     node: *mut ggml_tensor,
+    position: usize,
     backend: ggml_backend_t,
     /// With the slot of each among the node's sources.
     operands: Vec<(usize, &'a Pieces)>,
     /// Its experts, if an earlier node with the same choice has asked for them.
-    routing: Option<Routing>,
+    asked: Option<(Rc<Choice>, Routing)>,
 }
 
 /// Why no more nodes are computed.
@@ -69,13 +84,17 @@ struct Run<'a> {
     files: &'a Files,
     residence: &'a Residence,
     batch: &'a mut Batch,
+    input_types: &'a mut Vec<(ggml_type, Option<ggml_type>)>,
+    guesser: &'a mut Guesser,
     cpu: ggml_backend_t,
     /// The last one first.
     stops: Vec<Stop<'a>>,
     /// The stop that ggml is computing up to, with the lease of its whole weights.
     current: Option<(Stop<'a>, Option<Lease<'a>>)>,
-    /// The latest router's choice.
-    choice: Option<Choice>,
+    /// A node that has been computed with the one before it.
+    done_early: *mut ggml_tensor,
+    /// The next layer's ids, and the experts that each token is expected to choose.
+    guess: Option<(*const ggml_tensor, Vec<Vec<i32>>)>,
     patches: Patches,
     observer: Option<Observer>,
     is_observed: bool,
@@ -90,7 +109,7 @@ struct Run<'a> {
 /// As for [`Weights::compute`](crate::Weights::compute). `reads` must be the graph's, and all in `residence`.
 pub(crate) unsafe fn run(
     (ggml, files, residence): (&Ggml, &Files, &Residence),
-    batch: &mut Batch,
+    Kept { batch, input_types, guesser }: &mut Kept,
     (sched, graph): (ggml_backend_sched_t, *mut ggml_cgraph),
     reads: &[Read],
     observer: Option<Observer>,
@@ -104,7 +123,7 @@ pub(crate) unsafe fn run(
             api.ggml_backend_sched_get_n_backends(sched) - 1,
         );
         let (mut stops, mut patches) = (Vec::<Stop<'_>>::new(), Patches::default());
-        for &Read { node, slot, backend, operand, .. } in reads.iter().rev() {
+        for &Read { node, position, slot, backend, operand, .. } in reads.iter().rev() {
             if let Some(bytes) = residence.held(&operand.extent()) {
                 patches.point(node, slot, bytes);
                 continue;
@@ -114,15 +133,16 @@ pub(crate) unsafe fn run(
                 Some(stop) => stop.operands.insert(0, (slot, pieces)),
                 None => stops.push(Stop {
                     node,
+                    position,
                     backend,
                     operands: vec![(slot, pieces)],
-                    routing: None,
+                    asked: None,
                 }),
             }
         }
         // With no callback, back ends run side by side.
         let steers = !stops.is_empty() || observer.is_some();
-        let (current, choice, is_observed, halt, tally) = Default::default();
+        let (current, done_early, guess, is_observed, halt, tally) = Default::default();
         let mut run = Run {
             ggml,
             files,
@@ -131,7 +151,10 @@ pub(crate) unsafe fn run(
             cpu,
             stops,
             current,
-            choice,
+            done_early,
+            guess,
+            input_types,
+            guesser,
             patches,
             observer,
             is_observed,
@@ -205,6 +228,10 @@ impl<'a> Run<'a> {
 
     /// Makes `node` the current stop, if it is the next.
     fn approach(&mut self, node: *mut ggml_tensor) -> Result<(), Halt> {
+        if node == self.done_early {
+            // SAFETY: see `Run`.
+            unsafe { self.patches.blank(node, self.ggml.ops.none) };
+        }
         let Some(stop) = self.stops.pop_if(|stop| stop.node == node) else { return Ok(()) };
         let whole =
             |pieces: &Pieces| if let Pieces::Whole(tensor) = *pieces { Some(tensor) } else { None };
@@ -257,7 +284,7 @@ impl<'a> Run<'a> {
             let node = *stop.node;
             match stop.operands[0].1 {
                 Pieces::Matrix(blocks) => self.multiply(&node, stop.backend, blocks),
-                Pieces::Experts { blocks, each, .. } => self.mix(&node, stop, (blocks, *each)),
+                Pieces::Experts { .. } => self.mix(stop),
                 Pieces::Table(rows) => self.look_up(&node, rows),
                 Pieces::Whole(_) => unreachable!("a whole operand has a lease"),
             }
