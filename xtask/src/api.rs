@@ -35,8 +35,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for package in published(&metadata) {
         let name = package["name"].as_str().context("a package has no name")?;
         let mut lines = features(package);
-        // The command has no library. Its own tests list its flags and its JSON.
-        if name != "offramp-cli" {
+        // Neither door has a Rust API. The command's own tests list its flags and its JSON.
+        if !["offramp-cli", "offramp-preload"].contains(&name) {
             let library = name.replace('-', "_");
             lines.extend(items(&docs.join(format!("{library}.json")), &library)?);
         }

@@ -1,22 +1,24 @@
 //! Programs from conda-forge, installed under `target/`.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::{self, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-/// The prefix of the llama.cpp whose headers the ggml bindings come from.
+/// The prefix of the llama.cpp that the `llama` cell runs, and whose headers the ggml bindings come
+/// from. Its build is fixed, so that the bindings do not change by themselves.
 pub(crate) fn llama_cpp() -> Result<PathBuf> {
-    install("llama", "bin/llama-server", &["llama.cpp=9222=cpu*"])
+    environment("llama/programs", &["llama.cpp=9222=cpu*"], "llama-server")
 }
 
-/// The prefix `target/FOLDER`, with `packages` installed there unless it has the file `proof`.
-pub(crate) fn install(folder: &str, proof: &str, packages: &[&str]) -> Result<PathBuf> {
-    let prefix = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target").join(folder);
-    if !prefix.join(proof).is_file() {
+/// The prefix `target/FOLDER`, with `packages` installed there unless it has `program`.
+pub(crate) fn environment(folder: &str, packages: &[&str], program: &str) -> Result<PathBuf> {
+    let prefix = path::absolute("target")?.join(folder);
+    if !prefix.join("bin").join(program).is_file() {
         let mut install = Command::new("micromamba");
         install.args(["create", "--yes", "--quiet", "--channel", "conda-forge"]).args(packages);
-        let status = install.arg("--prefix").arg(&prefix).stdout(std::io::stderr()).status();
+        let status = install.arg("--prefix").arg(&prefix).stdout(io::stderr()).status();
         ensure!(
             status.is_ok_and(|status| status.success()),
             "micromamba is missing, or could not install {}",

@@ -80,6 +80,8 @@ pub(crate) fn forget_scheduler(sched: ggml_backend_sched_t) {
 
 /// Makes room for a buffer that is about to be filled, at the cost of the weights, or ends the program.
 pub(crate) fn make_room_for(buffer: &Range<usize>) {
+    // llama.cpp's `--check-tensors` has read them all.
+    MODELS.lock().drop_touched_pages();
     if check_room_for(buffer).is_err() {
         release();
         check_room_for(buffer).unwrap_or_else(|cause| refuse(cause));

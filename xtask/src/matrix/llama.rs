@@ -6,12 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Outcome, conda, count_passes};
+use super::{Outcome, count_passes};
 use crate::cargo::{cargo, executables};
+use crate::conda;
 
 const FOLDER_VARIABLE: &str = "OFFRAMP_LLAMA_BIN";
 const PYTHON_VARIABLE: &str = "OFFRAMP_LLAMA_PYTHON";
-const CPU_BUILD: &str = "llama.cpp=*=cpu*";
 
 pub(super) fn run() -> Result<Outcome> {
     let (folder, python) = match program_folder().and_then(|folder| Ok((folder, python()?))) {
@@ -41,7 +41,8 @@ pub(super) fn run() -> Result<Outcome> {
 fn program_folder() -> Result<PathBuf> {
     let folder = match env::var_os(FOLDER_VARIABLE) {
         Some(folder) => path::absolute(folder)?,
-        None => environment("programs", &[CPU_BUILD], "llama-server")
+        None => conda::llama_cpp()
+            .map(|prefix| prefix.join("bin"))
             .with_context(|| format!("set {FOLDER_VARIABLE} to llama.cpp's programs"))?,
     };
     for name in ["llama-completion", "llama-results", "llama-server"] {
@@ -55,18 +56,13 @@ fn python() -> Result<PathBuf> {
     if let Some(python) = env::var_os(PYTHON_VARIABLE) {
         return Ok(path::absolute(python)?);
     }
-    let folder = environment("python", &[CPU_BUILD, "llama-cpp-python", "openai"], "python");
+    let prefix = conda::environment(
+        "llama/python",
+        &["llama.cpp=*=cpu*", "llama-cpp-python", "openai"],
+        "python",
+    );
     let remedy = format!("set {PYTHON_VARIABLE} to a Python with llama-cpp-python and openai");
-    Ok(folder.context(remedy)?.join("python"))
-}
-
-/// The programs' folder of an environment under `target/llama`, installed unless it has `program`.
-fn environment(name: &str, packages: &[&str], program: &str) -> Result<PathBuf> {
-    let prefix = path::absolute("target/llama")?.join(name);
-    if prefix.join("bin").join(program).is_file() {
-        return Ok(prefix.join("bin"));
-    }
-    conda::install(&prefix, packages)
+    Ok(prefix.context(remedy)?.join("bin/python"))
 }
 
 /// The tests that this build of llama.cpp cannot run, by a word in their names, and why.

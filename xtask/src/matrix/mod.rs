@@ -1,7 +1,6 @@
 //! The hardware matrix. A test that needs hardware is `#[ignore]`d, and has a cell's word in its path:
 //! `verbs::` for any RDMA device, and `guest::` for what may only be done to the emulated guest.
 
-mod conda;
 mod cuda;
 mod llama;
 mod nvml;

@@ -1,13 +1,14 @@
 //! The `valkey` cell. Its tests have `valkey::` in their path, and start their own servers on loopback.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
 
-use super::{Outcome, conda, run_ignored, with_hardware_tests};
+use super::{Outcome, run_ignored, with_hardware_tests};
 use crate::cargo::{cargo, executables};
+use crate::conda;
 
 /// The folder with the server's programs, if they are not on the path.
 const FOLDER_VARIABLE: &str = "OFFRAMP_VALKEY_BIN";
@@ -31,13 +32,12 @@ fn server_folder() -> Result<PathBuf> {
     if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
         return Ok(fs::canonicalize(folder)?);
     }
-    let prefix = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/valkey");
     let has_server = |folder: &PathBuf| {
         ["valkey-server", "redis-server"].iter().any(|it| folder.join(it).is_file())
     };
     let path = env::var_os("PATH").unwrap_or_default();
-    if let Some(folder) = env::split_paths(&path).chain([prefix.join("bin")]).find(has_server) {
+    if let Some(folder) = env::split_paths(&path).find(has_server) {
         return Ok(folder);
     }
-    conda::install(&prefix, &["valkey-server"])
+    Ok(conda::environment("valkey", &["valkey-server"], "valkey-server")?.join("bin"))
 }
