@@ -22,6 +22,8 @@ pub enum ErrorKind {
     InvalidData,
     /// A read failed. The graph may be run again.
     Io,
+    /// This crate has panicked inside ggml's callback.
+    Fault,
 }
 
 impl Error {

@@ -7,7 +7,6 @@ use std::slice;
 use offramp_sys::ggml::*;
 
 use crate::files::Files;
-use crate::library::text;
 use crate::operand::{Operand, Rows};
 use crate::{Error, ErrorKind, Ggml};
 
@@ -137,11 +136,12 @@ impl Survey {
             }
             let is_on_cpu = api.ggml_backend_dev_type(api.ggml_backend_get_device(backend))
                 == GGML_BACKEND_DEVICE_TYPE_CPU;
-            // The other types of device are numbered differently in each version.
-            if !api.ggml_backend_buft_is_host(api.ggml_backend_get_default_buffer_type(backend)) {
-                let name = text(api.ggml_backend_name(backend));
+            // Another might keep what it has made of the bytes at an address, or round in its own way.
+            let name = CStr::from_ptr(api.ggml_backend_name(backend));
+            if !is_on_cpu && name != c"BLAS" {
                 let message = format!(
-                    "the back end {name} reads weights straight from the mapped file, outside any budget: leave it out with `--device none`"
+                    "the back end {} reads weights straight from the mapped file, which only the CPU and BLAS can do under a budget: leave it out with `--device none`, or use a build without it",
+                    name.to_string_lossy()
                 );
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }

@@ -1,7 +1,6 @@
 //! The process's weights, and the graphs that run on them one at a time.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::process;
 use std::time::Duration;
 
@@ -11,11 +10,12 @@ use offramp_sys::ggml::*;
 use parking_lot::Mutex;
 
 use crate::library::ggml;
+use crate::limit::limit;
 use crate::messages::{complain, guarded, refuse};
 use crate::models::MODELS;
 use crate::reporter;
 use crate::settings::settings;
-use crate::supplier::{Machine, check_room_for};
+use crate::supplier::Budgeter;
 
 /// At the program's end, a graph that still runs is not waited for any longer.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ thread_local!(static HAS_ENGINE: Cell<bool> = const { Cell::new(false) });
 
 struct Engine {
     weights: Weights,
-    machine: Machine,
+    budgeter: Budgeter,
     process: u32,
     /// Why the latest graph failed. llama.cpp tries again, and the user needs to hear it once.
     failure: Option<String>,
@@ -41,13 +41,13 @@ fn with_engine<T>(work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
         let mut engine = ENGINE.lock();
         let engine = engine.get_or_insert_with(|| Engine {
             weights: Weights::new(ggml().clone(), reporter::meter()),
-            machine: Machine::default(),
+            budgeter: Budgeter::default(),
             process: process::id(),
             failure: None,
         });
         if std::mem::replace(&mut engine.process, process::id()) != process::id() {
             engine.weights.abandon_runtimes();
-            std::mem::forget(std::mem::take(&mut engine.machine));
+            std::mem::forget(std::mem::take(&mut engine.budgeter));
         }
         work(engine)
     });
@@ -78,13 +78,14 @@ pub(crate) fn forget_scheduler(sched: ggml_backend_sched_t) {
     with_engine(|engine| engine.weights.forget_scheduler(sched));
 }
 
-/// Makes room for a buffer that is about to be filled, at the cost of the weights, or ends the program.
-pub(crate) fn make_room_for(buffer: &Range<usize>) {
+/// Makes room for `bytes` that the program is about to fill, at the cost of the weights, or ends it.
+pub(crate) fn make_room_for(bytes: u64) {
+    let Some(limit) = limit() else { return };
     // llama.cpp's `--check-tensors` has read them all.
     MODELS.lock().drop_touched_pages();
-    if check_room_for(buffer).is_err() {
+    if limit.check_room_for(bytes).is_err() {
         release();
-        check_room_for(buffer).unwrap_or_else(|cause| refuse(cause));
+        limit.check_room_for(bytes).unwrap_or_else(|cause| refuse(cause));
     }
 }
 
@@ -96,7 +97,7 @@ pub(crate) fn shut_down() {
         engine.filter(|it| it.process == process::id() && settings().remote.is_some())
     {
         engine.weights.release();
-        engine.machine.wait_for_remote();
+        engine.budgeter.wait_for_remote();
     }
 }
 
@@ -108,16 +109,17 @@ pub(crate) unsafe fn compute(
     observer: Option<Observer>,
 ) -> ggml_status {
     outside_a_graph(|engine| {
-        engine.machine.weight_bytes = MODELS.lock().weight_bytes();
+        engine.budgeter.weight_bytes = MODELS.lock().weight_bytes();
         let seal = |address| {
             if settings().is_strict {
                 MODELS.lock().mapping_at(address).into_iter().for_each(|mapping| mapping.seal());
             }
         };
         // SAFETY: the caller's promise.
-        let outcome = unsafe { engine.weights.compute(graph, observer, &mut engine.machine, seal) };
+        let outcome =
+            unsafe { engine.weights.compute(graph, observer, &mut engine.budgeter, seal) };
         MODELS.lock().drop_touched_pages();
-        reporter::graph_has_run(engine.machine.weight_bytes);
+        reporter::graph_has_run(engine.budgeter.weight_bytes);
         let failure = outcome.as_ref().err().map(|error| match error.kind() {
             ErrorKind::Io | ErrorKind::InvalidData => error.to_string(),
             _ => refuse(error),

@@ -8,6 +8,7 @@ mod headers;
 #[cfg(not(test))]
 mod hooks;
 mod library;
+mod limit;
 mod messages;
 mod models;
 mod own_memory;

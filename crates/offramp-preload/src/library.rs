@@ -50,6 +50,7 @@ pub(crate) fn only_ggml() -> Result<Option<PathBuf>> {
 }
 
 /// The address of `symbol` in each other library that defines it, and that library's path.
+/// Those libraries are never unloaded.
 pub(crate) fn definitions(symbol: &CStr) -> Vec<(*mut c_void, PathBuf)> {
     let ours = library_at(definitions as *mut c_void);
     let mut found = Vec::from_iter(loaded_libraries().iter().filter_map(|name| {
@@ -58,7 +59,9 @@ pub(crate) fn definitions(symbol: &CStr) -> Vec<(*mut c_void, PathBuf)> {
             let handle =
                 libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
             let address = libc::dlsym(handle, symbol.as_ptr());
-            libc::dlclose(handle);
+            if address.is_null() {
+                libc::dlclose(handle);
+            }
             address
         };
         Some((address, library_at(address).filter(|path| Some(path) != ours.as_ref())?))

@@ -67,8 +67,11 @@ pub(crate) fn note(line: impl Display) {
 /// Ends the program. llama.cpp would ignore an error from its warm-up, and then fail every request.
 pub(crate) fn refuse(cause: impl Display) -> ! {
     complain(cause);
-    // SAFETY: a null stream flushes them all.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: it is the C library's stream. Flushing every stream would wait for a thread that reads one.
+    unsafe { libc::fflush(stdout) };
     end(1)
 }
 

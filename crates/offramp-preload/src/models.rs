@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 
 use crate::addresses;
 use crate::headers::Header;
+use crate::limit::default_share;
 use crate::settings::settings;
-use crate::supplier::default_share;
 
 /// It may be taken while the engine's lock is held, and not the other way round.
 pub(crate) static MODELS: Mutex<Models> =
@@ -35,6 +35,7 @@ struct Part {
     path: PathBuf,
     inode: (u64, u64),
     header: Header,
+    is_mapped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,7 +74,7 @@ impl Models {
             self.loading.clear();
         }
         self.loading.retain(|part| part.inode != inode(file));
-        self.loading.push(Part { path: path.into(), inode: inode(file), header });
+        self.loading.push(Part { path: path.into(), inode: inode(file), header, is_mapped: false });
         self.verdict = None;
     }
 
@@ -82,7 +83,7 @@ impl Models {
         let bytes: u64 = self.loading.iter().map(|part| part.header.tensor_bytes).sum();
         let decide = || {
             let free = offramp::usable_memory_bytes().filter(|&free| bytes <= default_share(free));
-            match free.filter(|_| !settings().ask_for_offloading() && self.mappings.is_empty()) {
+            match free.filter(|_| !settings().asks_for_offloading() && self.mappings.is_empty()) {
                 Some(free) => Verdict::StepAside(format!(
                     "the model's {} fit in the {} that are free, so llama.cpp keeps them itself; --memory or --budget offloads them",
                     ByteSize(bytes),
@@ -94,9 +95,12 @@ impl Models {
         self.verdict.get_or_insert_with(decide).clone()
     }
 
-    /// If `file` is a part of the model that is being loaded, its path and its tensors' bytes.
-    pub(crate) fn part(&self, file: &Metadata) -> Option<(PathBuf, u64)> {
-        let part = self.loading.iter().find(|part| part.inode == inode(file))?;
+    /// If `file` is a part of the model that is being loaded, its path and its tensors' bytes. Only
+    /// its first mapping is llama.cpp's.
+    pub(crate) fn take_part(&mut self, file: &Metadata) -> Option<(PathBuf, u64)> {
+        let part =
+            self.loading.iter_mut().find(|part| part.inode == inode(file) && !part.is_mapped)?;
+        part.is_mapped = true;
         Some((part.path.clone(), part.header.tensor_bytes))
     }
 
@@ -110,14 +114,14 @@ impl Models {
     pub(crate) fn add_mapping(
         &mut self,
         (address, len): (usize, usize),
-        (path, descriptor): (&Path, File),
+        (path, descriptor): (&Path, &File),
         tensor_bytes: u64,
     ) -> Result<SourceFile> {
         let file = SourceFile::open(path, settings().io_mode)?;
         let is_the_same = inode(&file.metadata()?) == inode(&descriptor.metadata()?)
             && file.len_bytes() == len as u64;
         ensure!(is_the_same, "{} changed while it was being loaded: load it again", path.display());
-        let addresses = whole_pages(address, len);
+        let (addresses, descriptor) = (whole_pages(address, len), descriptor.try_clone()?);
         ensure!(
             addresses::add(&addresses),
             "more than {} model files are mapped",

@@ -27,6 +27,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 static THREAD: OnceLock<Option<Thread>> = OnceLock::new();
 /// The process that has the thread. Its children do not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+/// The process that has mapped a model.
+static LOADER: AtomicU32 = AtomicU32::new(0);
 static WEIGHT_BYTES: AtomicU64 = AtomicU64::new(0);
 static HAS_NEWS: AtomicBool = AtomicBool::new(false);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
@@ -48,6 +50,17 @@ pub(crate) fn meter() -> Meter {
 
 fn wants_a_timeline() -> bool {
     settings().report.is_some() || settings().chrome_trace.is_some()
+}
+
+pub(crate) fn model_is_mapped() {
+    LOADER.store(process::id(), SeqCst);
+}
+
+/// A program such as `llama-quantize` reads its model by itself.
+pub(crate) fn say_if_nothing_ran() {
+    if LOADER.load(SeqCst) == process::id() && THREAD.get().is_none() {
+        note("the program computed nothing with its model, so no budget applied to it");
+    }
 }
 
 pub(crate) fn graph_has_run(weight_bytes: u64) {

@@ -61,10 +61,11 @@ fn parsed<T: FromStr>(name: &str) -> Option<T> {
 
 impl Settings {
     /// Whether the user has asked for something that only a model under Offramp can give.
-    pub(crate) fn ask_for_offloading(&self) -> bool {
+    pub(crate) fn asks_for_offloading(&self) -> bool {
+        let files = [&self.report, &self.chrome_trace, &self.routing];
         self.budget.is_some()
             || self.memory_bytes.is_some()
             || self.is_strict
-            || self.routing.is_some()
+            || files.iter().any(|it| it.is_some())
     }
 }

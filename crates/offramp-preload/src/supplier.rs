@@ -1,11 +1,9 @@
-//! The budget, from the options and from what the program's own memory leaves, and its runtimes.
+//! The budget, from the options and the limit, and its runtimes.
 
 use std::collections::HashSet;
-use std::ops::Range;
-use std::thread::available_parallelism;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use offramp::rdma::Token;
 use offramp::sched::{Runtime, SourceId};
@@ -13,32 +11,17 @@ use offramp::transfer::SourceFile;
 use offramp::{Budget, Remote};
 use offramp_ggml::{Demand, Purpose, Supplier};
 
+use crate::limit::limit;
 use crate::messages::note;
-use crate::own_memory::{resident_bytes, untouched_bytes};
 use crate::settings::settings;
 
-const MIB: u64 = 1 << 20;
-/// Kept free under a limit, for what a graph allocates and the code that it runs for the first time.
-const MARGIN_BYTES: u64 = 16 * MIB;
-/// For each CPU, a thread's stack and its kernels' work space.
-const THREAD_BYTES: u64 = MIB;
-/// A new budget leaves this much more, and one part in `SLACK_SHARE`, so that it need not shrink
-/// when the program grows a little.
-const SLACK_BYTES: u64 = 24 * MIB;
-const SLACK_SHARE: u64 = 64;
 /// How long a server gets to free the weights. Any that are left expire.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
-const SMALLER_BUFFERS: &str = "a shorter context (-c) or a smaller batch (-ub)";
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-/// What is taken of the free memory when no size is given. The rest is for other programs.
-pub(crate) fn default_share(free_bytes: u64) -> u64 {
-    free_bytes / 4 * 3
-}
-
 #[derive(Debug, Default)]
-pub(crate) struct Machine {
+pub(crate) struct Budgeter {
     /// Of the models that are mapped.
     pub(crate) weight_bytes: u64,
     /// The budget that is about to be used and why, until that is said.
@@ -47,93 +30,24 @@ pub(crate) struct Machine {
     remote: Option<Remote>,
 }
 
-/// What the program needs under a limit, beside its weights.
-fn own_bytes(resident_bytes: u64, coming_bytes: u64) -> u64 {
-    static CPUS: std::sync::LazyLock<u64> =
-        std::sync::LazyLock::new(|| available_parallelism().map_or(1, |cpus| cpus.get() as u64));
-    resident_bytes + coming_bytes + MARGIN_BYTES + *CPUS * THREAD_BYTES
-}
-
-/// The budget where `room` is left. One that is in force stays for as long as it fits.
-fn share_of(room: u64, least: u64, in_force: Option<(u64, u64)>) -> Option<u64> {
-    let kept = in_force.filter(|&(_, mapped)| mapped <= room).map(|(budget, _)| budget);
-    let fresh = room.saturating_sub(SLACK_BYTES + room / SLACK_SHARE).max(room / 4);
-    // A program that starts with no slack would be ended by its first request.
-    let needed = least + if in_force.is_none() { SLACK_BYTES } else { 0 };
-    kept.or((room >= needed).then_some(fresh.max(least)))
-}
-
-fn too_little(limit: u64, own: u64, least: u64) -> anyhow::Error {
-    anyhow!(
-        "--memory {} is too little, since llama.cpp itself needs {}: give it {SMALLER_BUFFERS}, or at least --memory {}MiB",
-        ByteSize(limit),
-        ByteSize(own),
-        (own + least + SLACK_BYTES).div_ceil(MIB)
-    )
-}
-
-/// Fails if filling `buffer` would take the program past its limit, or past what is free.
-pub(crate) fn check_room_for(buffer: &Range<usize>) -> Result<()> {
-    let coming = untouched_bytes(buffer);
-    if let Some(limit) = settings().memory_bytes {
-        let own = own_bytes(resident_bytes()?, coming);
-        ensure!(own <= limit, too_little(limit, own, 0));
-    }
-    if let Some(free) = (coming > MARGIN_BYTES).then(offramp::usable_memory_bytes).flatten() {
-        ensure!(
-            coming <= free,
-            "llama.cpp needs another {} for itself, and only {} is free: give it {SMALLER_BUFFERS}",
-            ByteSize(coming),
-            ByteSize(free)
-        );
-    }
-    Ok(())
-}
-
-impl Machine {
+impl Budgeter {
     fn choose(&mut self, demand: &Demand<'_>) -> Result<u64> {
-        let settings = settings();
-        let asked = settings.budget.map(|budget| match budget {
+        let asked = settings().budget.map(|budget| match budget {
             Budget::Bytes(bytes) => bytes,
             Budget::Percent(share @ ..100.0) => (self.weight_bytes as f64 * share / 100.0) as u64,
             _ => u64::MAX,
         });
-        if let Some(budget) = demand.budget_bytes.filter(|_| settings.memory_bytes.is_none()) {
-            return Ok(budget);
+        let left =
+            limit().map(|limit| limit.share(demand).map(|share| (limit, share))).transpose()?;
+        let bytes = asked.into_iter().chain(left.map(|(_, (share, _))| share)).min();
+        let bytes = bytes.context("/proc does not say how much memory is free: give --budget")?;
+        if demand.budget_bytes == Some(bytes) {
+            return Ok(bytes);
         }
-        let coming =
-            demand.scratch_bytes + demand.compute_buffers.iter().map(untouched_bytes).sum::<u64>();
-        let mut choices = Vec::from_iter(asked.map(|bytes| (bytes, "as --budget says".to_owned())));
-        if let Some(limit) = settings.memory_bytes {
-            let own = own_bytes(resident_bytes()?.saturating_sub(demand.mapped_bytes), coming);
-            let in_force = demand.budget_bytes.map(|budget| (budget, demand.mapped_bytes));
-            let share = share_of(limit.saturating_sub(own), demand.least_bytes, in_force);
-            let share = share.ok_or_else(|| too_little(limit, own, demand.least_bytes))?;
-            if demand.budget_bytes == Some(share) {
-                return Ok(share);
-            }
-            let why = format!(
-                "since llama.cpp itself needs {} of --memory {}",
-                ByteSize(own),
-                ByteSize(limit)
-            );
-            choices.push((share, why));
-        }
-        if let Some(free) = asked.is_none().then(offramp::usable_memory_bytes).flatten() {
-            let free = free + demand.mapped_bytes;
-            let room = free.saturating_sub(coming);
-            ensure!(
-                room >= demand.least_bytes,
-                "llama.cpp's own buffers leave no free memory for weights: give it {SMALLER_BUFFERS}"
-            );
-            let share = if settings.memory_bytes.is_some() { room } else { default_share(room) };
-            choices
-                .push((share.max(demand.least_bytes), format!("since {} is free", ByteSize(free))));
-        }
-        let (bytes, why) = choices
-            .into_iter()
-            .min()
-            .context("/proc does not say how much memory is free: give --budget")?;
+        let why = match left.filter(|_| asked != Some(bytes)) {
+            Some((limit, (_, own_bytes))) => limit.reason(own_bytes),
+            None => "as --budget says".into(),
+        };
         let weights = ByteSize(self.weight_bytes);
         self.announcement = Some(match bytes >= self.weight_bytes {
             true => format!("the budget holds all {weights} of weights, {why}"),
@@ -191,7 +105,7 @@ fn token() -> Result<Token> {
     )?)
 }
 
-impl Supplier for Machine {
+impl Supplier for Budgeter {
     fn budget_bytes(&mut self, demand: &Demand<'_>) -> Result<u64, Cause> {
         Ok(self.choose(demand)?)
     }
@@ -203,26 +117,5 @@ impl Supplier for Machine {
         files: &[SourceFile],
     ) -> Result<(Runtime, SourceId), Cause> {
         Ok(self.open(bytes, purpose, files)?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_share_always_fits_and_seldom_changes_while_the_program_grows() {
-        let rng = &mut fastrand::Rng::with_seed(0);
-        for _ in 0..200 {
-            let (mut room, least) = (rng.u64(..8000 * MIB), rng.u64(1..4 * MIB));
-            let (start, mut in_force, mut changes) = (room, None, 0);
-            while let Some(share) = share_of(room, least, in_force.map(|budget| (budget, budget))) {
-                assert!((least..=room).contains(&share));
-                changes += u64::from(in_force.replace(share) != Some(share));
-                room = room.saturating_sub(rng.u64(1..MIB));
-            }
-            assert!(room < least + u64::from(changes == 0) * SLACK_BYTES);
-            assert!(changes <= 8 + start / SLACK_BYTES);
-        }
     }
 }

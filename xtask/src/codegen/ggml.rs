@@ -13,8 +13,8 @@ const FUNCTIONS: &str = "
     ggml_set_rows ggml_tensor_overhead ggml_type_size ggml_version ggml_view_1d
     ggml_backend_alloc_ctx_tensors_from_buft ggml_backend_buffer_clear ggml_backend_buffer_get_base
     ggml_backend_buffer_get_size ggml_backend_buffer_get_usage ggml_backend_buffer_is_host ggml_backend_buft_is_host
-    ggml_backend_dev_backend_reg ggml_backend_dev_type ggml_backend_get_default_buffer_type ggml_backend_get_device
-    ggml_backend_graph_compute ggml_backend_name ggml_backend_reg_get_proc_address ggml_backend_synchronize ggml_backend_tensor_get
+    ggml_backend_dev_backend_reg ggml_backend_dev_type ggml_backend_get_device ggml_backend_graph_compute
+    ggml_backend_name ggml_backend_reg_get_proc_address ggml_backend_synchronize ggml_backend_tensor_get
     ggml_backend_tensor_set ggml_backend_tensor_set_async
     ggml_backend_sched_alloc_graph ggml_backend_sched_free ggml_backend_sched_get_backend
     ggml_backend_sched_get_n_backends ggml_backend_sched_get_tensor_backend ggml_backend_sched_graph_compute_async

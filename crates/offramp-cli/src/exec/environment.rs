@@ -13,6 +13,9 @@ use crate::tiers::DiskMode;
 use crate::token::TOKEN_VARIABLE;
 
 const PREFIX: &str = "OFFRAMP_EXEC_";
+/// With no size given, a server may keep old prompts in this part of the free memory.
+const PROMPT_CACHE_SHARE: u64 = 16;
+const USUAL_PROMPT_CACHE_MIB: u64 = 8192;
 
 pub(super) fn set(command: &mut Command, options: &Options) -> Result<()> {
     for (name, value) in settings(options)?.into_iter().chain(options.outputs.settings()?) {
@@ -36,9 +39,17 @@ pub(super) fn set(command: &mut Command, options: &Options) -> Result<()> {
     }
     // No other mode leaves weights in the file.
     set_default(command, "LLAMA_ARG_LOAD_MODE", "mmap");
-    if options.memory.is_some() {
-        // The server's cache of prompts would grow by gigabytes after the memory has been divided.
-        set_default(command, "LLAMA_ARG_CACHE_RAM", "0");
+    // A server's copies of old prompts would grow by gigabytes, and push the weights out.
+    let cache_bytes = match (options.memory, options.budget) {
+        (Some(_), _) => Some(0),
+        (None, None) => offramp::usable_memory_bytes().map(|free| free / PROMPT_CACHE_SHARE),
+        (None, Some(_)) => None,
+    };
+    if let Some(mib) =
+        cache_bytes.map(|bytes| bytes >> 20).filter(|&mib| mib < USUAL_PROMPT_CACHE_MIB)
+    {
+        set_default(command, "LLAMA_ARG_CACHE_RAM", &mib.to_string());
+        set_default(command, "LLAMA_ARG_CTX_CHECKPOINTS", "3");
     }
     Ok(())
 }

@@ -29,6 +29,7 @@ fn every_option_reaches_the_library_and_none_is_inherited() {
         settings(rig.exec(all).arg("env")),
         [
             "LLAMA_ARG_CACHE_RAM=0",
+            "LLAMA_ARG_CTX_CHECKPOINTS=3",
             "LLAMA_ARG_LOAD_MODE=mmap",
             "BUDGET=12.5%",
             &file("CHROME_TRACE", "c"),
@@ -58,7 +59,12 @@ fn the_users_own_settings_for_llama_cpp_stay() {
     let own = [("LLAMA_ARG_CACHE_RAM", "64"), ("LLAMA_ARG_LOAD_MODE", "dio")];
     assert_eq!(
         settings(Rig::new().exec("--memory 1 -- env").envs(own)),
-        ["LLAMA_ARG_CACHE_RAM=64", "LLAMA_ARG_LOAD_MODE=dio", "MEMORY=1"]
+        [
+            "LLAMA_ARG_CACHE_RAM=64",
+            "LLAMA_ARG_CTX_CHECKPOINTS=3",
+            "LLAMA_ARG_LOAD_MODE=dio",
+            "MEMORY=1"
+        ]
     );
 }
 

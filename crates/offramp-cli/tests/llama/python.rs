@@ -65,3 +65,15 @@ fn a_refusal_is_heard_through_llama_cpp_python() {
     let names_the_option = own_lines(&output.stderr).iter().any(|line| line.contains("--memory"));
     assert!(output.status.code() == Some(1) && names_the_option, "{output:?}");
 }
+
+/// Closing any descriptor of a file releases the process's locks on it, on which SQLite relies.
+#[test]
+#[ignore = "needs llama-cpp-python"]
+fn the_programs_own_mappings_keep_their_locks_and_are_no_models() {
+    let rig = Rig::new(Model { layers: 2, ..Model::DENSE });
+    let found =
+        run(&rig, Exec("--budget 25%"), include_str!("own_mappings.py"), &[rig.file.as_ref()]);
+    assert_eq!(found, serde_json::json!({"locked": true, "starts": ["rows", "GGUF", "GGUF"]}));
+    assert!(rig.stat("weight_bytes") < rig.file.metadata().unwrap().len());
+    rig.assert_offloaded();
+}

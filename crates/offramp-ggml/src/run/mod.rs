@@ -15,6 +15,7 @@ mod matrix;
 mod patches;
 mod product;
 mod table;
+mod transient;
 mod upload;
 
 use std::ffi::c_void;
@@ -118,10 +119,8 @@ pub(crate) unsafe fn run(
     // SAFETY: the caller's promise. ggml requires the last back end to be the CPU. `run` stays in
     // place and is reached only through `pointer` while ggml has that. The held weights outlive it.
     unsafe {
-        let cpu = api.ggml_backend_sched_get_backend(
-            sched,
-            api.ggml_backend_sched_get_n_backends(sched) - 1,
-        );
+        let backends = api.ggml_backend_sched_get_n_backends(sched);
+        let cpu = api.ggml_backend_sched_get_backend(sched, backends - 1);
         let (mut stops, mut patches) = (Vec::<Stop<'_>>::new(), Patches::default());
         for &Read { node, position, slot, backend, operand, .. } in reads.iter().rev() {
             if let Some(bytes) = residence.held(&operand.extent()) {
@@ -140,8 +139,8 @@ pub(crate) unsafe fn run(
                 }),
             }
         }
-        // With no callback, back ends run side by side.
-        let steers = !stops.is_empty() || observer.is_some();
+        // An upload to another back end may fail, after which its nodes have to be blanked.
+        let steers = !stops.is_empty() || observer.is_some() || backends > 1;
         let (current, done_early, guess, is_observed, halt, tally) = Default::default();
         let mut run = Run {
             ggml,
@@ -198,7 +197,8 @@ unsafe extern "C-unwind" fn steer(
             let is_observed = observe() == Some(true);
             (*run).is_observed = is_observed;
             (*run).attempt(|run| run.approach(node));
-            return (*run).blank_if_halted(node) || is_observed;
+            (*run).blank_if_halted(node);
+            return (*run).current.is_some() || is_observed;
         }
         (*run).attempt(Run::finish_stop);
         if (*run).is_observed && observe() == Some(false) {
@@ -217,7 +217,8 @@ impl<'a> Run<'a> {
         if self.halt.is_none() {
             let outcome = catch_unwind(AssertUnwindSafe(|| work(self)));
             let panicked = |_| {
-                Err(Error::new(ErrorKind::Io, "Offramp has a fault, which is shown above").into())
+                Err(Error::new(ErrorKind::Fault, "Offramp has a fault, which is shown above")
+                    .into())
             };
             if let Err(halt) = outcome.unwrap_or_else(panicked) {
                 self.batch.discard();
@@ -256,20 +257,23 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Once the graph has halted, a node's inputs may be anything, and ggml trusts them as indices.
-    /// Says whether ggml has to stop at `node`.
-    fn blank_if_halted(&mut self, node: *mut ggml_tensor) -> bool {
-        // SAFETY: see `Run`. A GPU is left to go on, since the program may read its results.
+    /// Once the graph has halted, a node's inputs may be anything. The CPU would trust them as
+    /// indices, and a NaN among the keys and values would spoil later requests. A GPU's other nodes
+    /// go on, since llama.cpp reads its routers' choices between two of them.
+    fn blank_if_halted(&mut self, node: *mut ggml_tensor) {
+        let api = &self.ggml.api;
+        // SAFETY: see `Run`.
         unsafe {
             let buffer = (*node).buffer;
             if self.halt.is_some()
                 && !buffer.is_null()
-                && self.ggml.api.ggml_backend_buffer_is_host(buffer)
+                && (api.ggml_backend_buffer_is_host(buffer)
+                    || api.ggml_backend_buffer_get_usage(buffer)
+                        != GGML_BACKEND_BUFFER_USAGE_COMPUTE)
             {
                 self.patches.blank(node, self.ggml.ops.none);
             }
         }
-        self.current.is_some()
     }
 
     /// Computes the current stop, if it was blanked for that.

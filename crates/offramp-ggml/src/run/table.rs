@@ -1,45 +1,15 @@
 //! Looking rows up in a table, such as the embeddings.
 
-use std::ops::Range;
-
-use offramp_sched::{Runtime, SourceId, TensorId};
 use offramp_sys::ggml::*;
 
 use super::batch::{indices, some_rows};
+use super::transient::Transient;
 use super::{Halt, Run, is_empty, out_of_range};
-use crate::Error;
 use crate::operand::{Operand, Rows};
 
 /// About the room that plans leave for leases that are not steps.
 const MAX_BYTES_AT_ONCE: u64 = 1 << 20;
 static FIRST_ROW: [i32; 1] = [0];
-
-/// Tensors that exist only for a moment.
-pub(super) struct Passing<'a> {
-    runtime: &'a Runtime,
-    pub(super) tensors: Vec<TensorId>,
-}
-
-impl<'a> Passing<'a> {
-    pub(super) fn new(
-        (runtime, source): (&'a Runtime, SourceId),
-        name: &str,
-        ranges: impl IntoIterator<Item = Range<u64>>,
-    ) -> Result<Self, Error> {
-        let mut passing = Self { runtime, tensors: Vec::new() };
-        for range in ranges {
-            passing.tensors.push(runtime.register(name, source, range)?);
-        }
-        Ok(passing)
-    }
-}
-
-impl Drop for Passing<'_> {
-    fn drop(&mut self) {
-        // Only a leased tensor cannot be removed, and these outlive their leases.
-        self.tensors.iter().for_each(|&tensor| _ = self.runtime.remove(tensor));
-    }
-}
 
 impl Run<'_> {
     /// # Safety
@@ -71,8 +41,8 @@ impl Run<'_> {
                     .iter()
                     .map(|places| places[0].0 as u64)
                     .map(|row| rows.bytes_of(&(row..row + 1)));
-                let passing = Passing::new((runtime, source), "a row of a table", ranges)?;
-                let reads = passing.tensors.iter().map(|tensor| tensor.read());
+                let transient = Transient::new((runtime, source), "a row of a table", ranges)?;
+                let reads = transient.tensors.iter().map(|tensor| tensor.read());
                 let lease = self.waiting(|| runtime.acquire_aside(reads))?;
                 for (position, places) in some.iter().enumerate() {
                     let sources = [

@@ -1,12 +1,13 @@
 //! Weights that ggml copies to another back end while a graph runs, as it does for a long prompt.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr;
 
 use offramp_transfer::ALIGNMENT;
 
-use super::table::Passing;
+use super::transient::Transient;
 use super::{Halt, Run};
 
 const MAX_CHUNK_BYTES: u64 = 8 << 20;
@@ -94,15 +95,15 @@ impl Run<'_> {
                 .step_by(size as usize)
                 .map(|start| start..range.end.min(start + size))
         });
-        let (mut chunks, mut coming) = (chunks, std::collections::VecDeque::new());
+        let (mut chunks, mut coming) = (chunks, VecDeque::new());
         loop {
             for chunk in chunks.by_ref().take(CHUNKS_AT_ONCE as usize - coming.len()) {
-                let passing = Passing::new((runtime, source), "an upload", [chunk.clone()])?;
-                runtime.prefetch([passing.tensors[0].read()])?;
-                coming.push_back((chunk.start, passing));
+                let transient = Transient::new((runtime, source), "an upload", [chunk.clone()])?;
+                runtime.prefetch([transient.tensors[0].read()])?;
+                coming.push_back((chunk.start, transient));
             }
-            let Some((start, passing)) = coming.pop_front() else { return Ok(()) };
-            let lease = self.waiting(|| runtime.acquire_aside([passing.tensors[0].read()]))?;
+            let Some((start, transient)) = coming.pop_front() else { return Ok(()) };
+            let lease = self.waiting(|| runtime.acquire_aside([transient.tensors[0].read()]))?;
             copy(start, lease.bytes(0));
         }
     }

@@ -1,9 +1,10 @@
-//! ggml's calls while a model or a context is set up.
+//! The calls of ggml and llama.cpp that set a model or a context up, or take memory.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{iter, mem, ptr};
 
@@ -13,7 +14,8 @@ use crate::headers::Header;
 use crate::library::{api, definitions, only_ggml};
 use crate::messages::{guarded, refuse};
 use crate::models::{MODELS, Verdict};
-use crate::{addresses, engine};
+use crate::own_memory::untouched_bytes;
+use crate::{addresses, engine, limit};
 
 static HAS_READ_A_HEADER: AtomicBool = AtomicBool::new(false);
 
@@ -138,7 +140,7 @@ unsafe extern "C-unwind" fn ggml_backend_buffer_clear(buffer: ggml_backend_buffe
         if addresses::any() && api.ggml_backend_buffer_is_host(buffer) {
             let start = api.ggml_backend_buffer_get_base(buffer).addr();
             let buffer = start..start + api.ggml_backend_buffer_get_size(buffer);
-            guarded(|| engine::make_room_for(&buffer));
+            guarded(|| engine::make_room_for(untouched_bytes(&buffer)));
         }
         api.ggml_backend_buffer_clear(buffer, value);
     }
@@ -157,4 +159,28 @@ unsafe extern "C-unwind" fn llama_set_warmup(context: *mut c_void, is_warming_up
             )
         }
     }
+}
+
+/// `llama-server` asks this before it copies a sequence's state, for a checkpoint or its cache of prompts.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn llama_state_seq_get_size_ext(
+    context: *mut c_void,
+    sequence: i32,
+    flags: u32,
+) -> usize {
+    type Original = unsafe extern "C-unwind" fn(*mut c_void, i32, u32) -> usize;
+    static ORIGINAL: OnceLock<Option<Original>> = OnceLock::new();
+    // SAFETY: the caller's own call, to the function of that name and of llama.h's type.
+    let bytes = unsafe {
+        let find = || {
+            original(c"llama_state_seq_get_size_ext")
+                .map(|it| mem::transmute::<*mut c_void, Original>(it))
+        };
+        ORIGINAL.get_or_init(find).map_or(0, |original| original(context, sequence, flags))
+    };
+    if addresses::any() {
+        limit::expect_state(bytes as u64);
+        guarded(|| engine::make_room_for(bytes as u64));
+    }
+    bytes
 }

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
-use std::os::fd::BorrowedFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use libc::off_t;
 use super::loading::has_read_a_header;
 use crate::messages::{guarded, note, refuse};
 use crate::models::{MODELS, Verdict};
-use crate::{addresses, engine};
+use crate::{addresses, engine, reporter};
 
 /// The function that a hook stands in for, which may be another preloaded library's.
 struct Original(&'static CStr, AtomicPtr<c_void>);
@@ -64,16 +65,18 @@ unsafe extern "C" fn mmap(
     if !is_as_a_model || !(is_populated || has_read_a_header()) {
         return map(flags);
     }
-    // SAFETY: the descriptor is the caller's for this call. If it is not open, copying it fails.
-    let Ok(file) = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map(File::from)
-    else {
-        return map(flags);
-    };
+    // SAFETY: the descriptor is the caller's for this call, and is not closed here. Closing even a
+    // copy of it would release the program's locks on the file.
+    let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
     guarded(|| {
-        let part = file.metadata().ok().and_then(|file| MODELS.lock().part(&file));
+        let whole = file.metadata().ok().filter(|file| file.len() == len as u64);
+        let part = whole.and_then(|file| MODELS.lock().take_part(&file));
         let Some((path, tensor_bytes)) = part else {
             let mut magic = [0; 4];
-            if is_populated && file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"GGUF" {
+            if !has_read_a_header()
+                && file.read_exact_at(&mut magic, 0).is_ok()
+                && magic == *b"GGUF"
+            {
                 refuse(
                     "this program has its own copy of ggml, which Offramp cannot reach: use a release build of llama.cpp, or build it with -DBUILD_SHARED_LIBS=ON",
                 );
@@ -89,7 +92,8 @@ unsafe extern "C" fn mmap(
         let mapped = map(flags & !libc::MAP_POPULATE);
         if mapped != libc::MAP_FAILED {
             let source =
-                MODELS.lock().add_mapping((mapped.addr(), len), (&path, file), tensor_bytes);
+                MODELS.lock().add_mapping((mapped.addr(), len), (&path, &file), tensor_bytes);
+            reporter::model_is_mapped();
             engine::map(mapped.addr(), source.unwrap_or_else(|cause| refuse(cause)));
         }
         mapped

@@ -40,6 +40,7 @@ extern "C" fn finish() {
     if reporter::finish(PATIENCE_AT_EXIT) {
         guarded(engine::shut_down);
     }
+    guarded(reporter::say_if_nothing_ran);
 }
 
 /// llama.cpp's tools end this way on Ctrl-C.

@@ -290,9 +290,6 @@ pub struct Functions {
     pub ggml_backend_name: unsafe extern "C-unwind" fn(
         backend: ggml_backend_t,
     ) -> *const ::std::os::raw::c_char,
-    pub ggml_backend_get_default_buffer_type: unsafe extern "C-unwind" fn(
-        backend: ggml_backend_t,
-    ) -> ggml_backend_buffer_type_t,
     pub ggml_backend_tensor_set_async: unsafe extern "C-unwind" fn(
         backend: ggml_backend_t,
         tensor: *mut ggml_tensor,
@@ -482,10 +479,6 @@ impl Functions {
             .map(|sym| *sym)?;
         let ggml_backend_name = unsafe { __library.get(b"ggml_backend_name\0") }
             .map(|sym| *sym)?;
-        let ggml_backend_get_default_buffer_type = unsafe {
-            __library.get(b"ggml_backend_get_default_buffer_type\0")
-        }
-            .map(|sym| *sym)?;
         let ggml_backend_tensor_set_async = unsafe {
             __library.get(b"ggml_backend_tensor_set_async\0")
         }
@@ -607,7 +600,6 @@ impl Functions {
             ggml_backend_buffer_is_host,
             ggml_backend_buffer_get_usage,
             ggml_backend_name,
-            ggml_backend_get_default_buffer_type,
             ggml_backend_tensor_set_async,
             ggml_backend_tensor_set,
             ggml_backend_tensor_get,
@@ -814,12 +806,6 @@ impl Functions {
         backend: ggml_backend_t,
     ) -> *const ::std::os::raw::c_char {
         unsafe { (self.ggml_backend_name)(backend) }
-    }
-    pub unsafe fn ggml_backend_get_default_buffer_type(
-        &self,
-        backend: ggml_backend_t,
-    ) -> ggml_backend_buffer_type_t {
-        unsafe { (self.ggml_backend_get_default_buffer_type)(backend) }
     }
     pub unsafe fn ggml_backend_tensor_set_async(
         &self,
