@@ -115,11 +115,11 @@ impl Weights {
         // SAFETY: the caller's promise, and the survey is of this graph.
         let (status, mut tally) =
             unsafe { run(setting, &mut self.kept, (sched, graph), &survey.reads, observer) };
-        tally.totals.tokens = survey.tokens;
+        let has_succeeded = matches!(status, Ok(GGML_STATUS_SUCCESS));
+        tally.totals.tokens = if has_succeeded { survey.tokens } else { 0 };
         tally.totals.seconds = began.elapsed().as_secs_f64();
         tally.totals.read_bytes = residence.runtime.loaded_bytes() - loaded_before;
-        let is_typical = !is_first && matches!(status, Ok(GGML_STATUS_SUCCESS));
-        self.meter.count(tally, is_typical);
+        self.meter.count(tally, has_succeeded && !is_first);
         status
     }
 

@@ -1,5 +1,6 @@
 //! The limit on the whole process, and the budget that it leaves.
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::available_parallelism;
@@ -27,32 +28,32 @@ static STATE_BYTES: AtomicU64 = AtomicU64::new(0);
 #[derive(Debug)]
 pub(crate) struct Limit {
     bytes: u64,
-    /// Where it comes from.
-    name: String,
+    source: Source,
     margin_bytes: u64,
 }
 
-/// What is taken of the free memory when no size is given. The rest is for other programs.
-pub(crate) fn default_share(free_bytes: u64) -> u64 {
-    free_bytes / 4 * 3
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Given,
+    Default,
+    /// Since that is less than was given.
+    AllThatIsFree,
 }
 
 /// `None` under `--budget` alone, or if `/proc` does not say what is free. It is fixed at the first call.
 pub(crate) fn limit() -> Option<&'static Limit> {
     static LIMIT: LazyLock<Option<Limit>> = LazyLock::new(|| {
-        let (given, resident) = (settings().memory_bytes, resident_bytes().unwrap_or(0));
-        let given = given.map(|bytes| (bytes, format!("--memory {}", ByteSize(bytes))));
-        let free = offramp::usable_memory_bytes().filter(|_| settings().budget.is_none());
-        let free = free.map(|free| match given {
-            Some(_) => (resident + free, format!("the {} that were free", ByteSize(free))),
-            None => (
-                resident + default_share(free),
-                format!("three quarters of the {} that were free", ByteSize(free)),
-            ),
-        });
-        let (bytes, name) = given.into_iter().chain(free).min()?;
+        let given = settings().memory_bytes;
+        let (free, source) = match (given, settings().budget) {
+            (_, Some(_)) => (None, Source::AllThatIsFree),
+            (Some(_), None) => (offramp::usable_memory_bytes(), Source::AllThatIsFree),
+            (None, None) => (offramp::default_memory_bytes(), Source::Default),
+        };
+        let free = free.map(|free| (free + resident_bytes().unwrap_or(0), source));
+        let (bytes, source) =
+            given.map(|bytes| (bytes, Source::Given)).into_iter().chain(free).min()?;
         let cpus = available_parallelism().map_or(1, |cpus| cpus.get() as u64);
-        Some(Limit { bytes, name, margin_bytes: MARGIN_BYTES + cpus * THREAD_BYTES })
+        Some(Limit { bytes, source, margin_bytes: MARGIN_BYTES + cpus * THREAD_BYTES })
     });
     LIMIT.as_ref()
 }
@@ -86,7 +87,7 @@ impl Limit {
     }
 
     pub(crate) fn reason(&self, own_bytes: u64) -> String {
-        format!("since llama.cpp itself needs {} of {}", ByteSize(own_bytes), self.name)
+        format!("since llama.cpp itself needs {} of {self}", ByteSize(own_bytes))
     }
 
     /// Fails if `coming_bytes` more would take the program past the limit.
@@ -97,11 +98,22 @@ impl Limit {
         Ok(())
     }
 
-    fn too_little(&self, needs: impl std::fmt::Display, larger: String) -> anyhow::Error {
+    fn too_little(&self, needs: impl fmt::Display, larger: String) -> anyhow::Error {
+        let larger = if self.source == Source::Given { larger } else { "more free memory".into() };
         anyhow!(
-            "{} is too little, since llama.cpp itself needs {needs}: give it a shorter context (-c), a smaller batch (-ub), or {larger}",
-            self.name
+            "{self} is too little, since llama.cpp itself needs {needs}: give it a shorter context (-c), a smaller batch (-ub), or {larger}"
         )
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = ByteSize(self.bytes);
+        match self.source {
+            Source::Given => write!(f, "--memory {size}"),
+            Source::Default => write!(f, "the default share of the free memory ({size})"),
+            Source::AllThatIsFree => write!(f, "the memory that can be had ({size})"),
+        }
     }
 }
 

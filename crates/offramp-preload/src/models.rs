@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use crate::addresses;
 use crate::headers::Header;
-use crate::limit::default_share;
 use crate::settings::settings;
 
 /// It may be taken while the engine's lock is held, and not the other way round.
@@ -82,10 +81,10 @@ impl Models {
     pub(crate) fn verdict(&mut self) -> Verdict {
         let bytes: u64 = self.loading.iter().map(|part| part.header.tensor_bytes).sum();
         let decide = || {
-            let free = offramp::usable_memory_bytes().filter(|&free| bytes <= default_share(free));
+            let free = offramp::default_memory_bytes().filter(|&share| bytes <= share);
             match free.filter(|_| !settings().asks_for_offloading() && self.mappings.is_empty()) {
                 Some(free) => Verdict::StepAside(format!(
-                    "the model's {} fit in the {} that are free, so llama.cpp keeps them itself; --memory or --budget offloads them",
+                    "the model's {} fit in the default share of the free memory ({}), so llama.cpp keeps them itself; --memory or --budget offloads them",
                     ByteSize(bytes),
                     ByteSize(free)
                 )),

@@ -57,8 +57,11 @@ impl Summary {
     pub(crate) fn rows(&self) -> Vec<(&'static str, String)> {
         let Reading { budget_bytes, peak_bytes, all, generation, streaming, .. } = &self.reading;
         let [budget, weights, peak] = [*budget_bytes, self.weight_bytes, *peak_bytes].map(ByteSize);
-        let mut rows =
-            vec![("budget", format!("{budget} for {weights} of weights; {peak} of it used"))];
+        let budget = match budget >= weights {
+            true => format!("enough for all {weights} of weights; {peak} used"),
+            false => format!("{budget} for {weights} of weights; {peak} of it used"),
+        };
+        let mut rows = vec![("budget", budget)];
         let resident = offramp::peak_resident_bytes();
         rows.extend(
             resident

@@ -60,3 +60,4 @@ pub use placement::{Pick, Placement};
 pub use remote::Remote;
 pub use resident::peak_resident_bytes;
 pub use runtime::Runtime;
+pub use sizing::default_memory_bytes;

@@ -1,9 +1,11 @@
 //! From a budget as it was asked for, or not, to bytes.
 
+use std::path::Path;
+
 use bytesize::ByteSize;
 
 use crate::ErrorKind::{BudgetTooSmall, InvalidRequest, Io, NoSpace};
-use crate::free_memory::{FreeMemory, MIN_LEFT_BYTES};
+use crate::free_memory::{FreeMemory, MIN_LEFT_BYTES, free_memory};
 use crate::{Budget, Error};
 
 /// What a default budget leaves free for everyone else: one part in
@@ -23,6 +25,12 @@ pub(crate) struct Needs {
 /// What may be taken of `free` bytes when no budget is given.
 pub(crate) fn default_bytes(free: u64, (parts, min_left): Margin) -> u64 {
     free - (free / parts).max(min_left.min(free / 4 * 3))
+}
+
+/// What Offramp takes of this machine's memory when no size is given: three quarters of what is
+/// free, or less if that would leave under 128 MiB. `None` if `/proc` does not say.
+pub fn default_memory_bytes() -> Option<u64> {
+    free_memory(Path::new("/")).map(|free| default_bytes(free.bytes, HOST_MARGIN))
 }
 
 /// The budget in bytes, and why if it was not given.

@@ -98,7 +98,8 @@ impl Run<'_> {
         let (mut chunks, mut coming) = (chunks, VecDeque::new());
         loop {
             for chunk in chunks.by_ref().take(CHUNKS_AT_ONCE as usize - coming.len()) {
-                let transient = Transient::new((runtime, source), "an upload", [chunk.clone()])?;
+                let transient =
+                    Transient::new((runtime, source), "weights for a GPU", [chunk.clone()])?;
                 runtime.prefetch([transient.tensors[0].read()])?;
                 coming.push_back((chunk.start, transient));
             }
