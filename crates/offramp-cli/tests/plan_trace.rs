@@ -42,7 +42,8 @@ fn a_trace_is_planned_summarised_and_written_out() {
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
     let timeline: Value = serde_json::from_str(&read("t.json")).unwrap();
     assert_eq!(timeline["steps"].as_array().unwrap().len(), 2 * 60);
-    assert!(read("r.html").contains("activation 19") && read("c.json").contains("backward 19"));
+    // The page names the tensors that move, and the first activation is needed last.
+    assert!(read("r.html").contains("activation 0") && read("c.json").contains("backward 19"));
     let table = String::from_utf8(plan(&folder, "").stdout).unwrap();
     assert!(table.contains("limited by   host to gpu") && table.contains("would help"), "{table}");
 }
