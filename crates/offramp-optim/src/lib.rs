@@ -14,6 +14,7 @@ mod optimizer;
 mod parameter;
 mod pipeline;
 mod rule;
+mod state;
 mod step;
 mod subset;
 mod values;

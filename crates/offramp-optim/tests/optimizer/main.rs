@@ -4,5 +4,6 @@ mod bad_input;
 mod checkpoints;
 mod model;
 mod reference;
+mod state;
 mod steps;
 mod subsets;
