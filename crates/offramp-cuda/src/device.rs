@@ -112,7 +112,17 @@ impl Device {
                 self.context.name
             )));
         }
-        Ok(Arc::new(CallerStream { stream, context: self.context.clone() }))
+        let (handle, context) = (stream.cu_stream() as usize, self.context.clone());
+        Ok(Arc::new(CallerStream { handle, _owner: Some(stream), context }))
+    }
+
+    /// As [`stream`](Self::stream), for the `CUstream` of another library. Zero is the default stream.
+    ///
+    /// # Safety
+    ///
+    /// It must be a stream of this device's context, and live whenever a lease on it begins or ends.
+    pub unsafe fn raw_stream(&self, handle: usize) -> Arc<dyn Stream> {
+        Arc::new(CallerStream { handle, _owner: None, context: self.context.clone() })
     }
 }
 

@@ -119,22 +119,24 @@ impl Drop for Event {
 
 #[derive(Debug)]
 pub(crate) struct CallerStream {
-    /// Invariant: of `context`.
-    pub(crate) stream: Arc<CudaStream>,
+    /// Invariant: a live stream of `context`.
+    pub(crate) handle: usize,
+    /// What keeps it alive, unless the caller does.
+    pub(crate) _owner: Option<Arc<CudaStream>>,
     pub(crate) context: Arc<Context>,
 }
 
 impl Stream for CallerStream {
     fn record(&self) -> Result<Arc<dyn Fence>, offramp_transfer::Error> {
-        // SAFETY: the stream is held, and is of the context.
-        Ok(Arc::new(unsafe { Event::record(&self.context, self.stream.cu_stream().cast()) }?))
+        // SAFETY: the handle's invariant.
+        Ok(Arc::new(unsafe { Event::record(&self.context, self.handle as CUstream) }?))
     }
 
     fn wait_for(&self, fence: &dyn Fence) -> Result<(), offramp_transfer::Error> {
         // A stream cannot wait for another back end's fence, so this thread does.
         let Some(event) = Event::of(fence) else { return fence.wait() };
         // SAFETY: as in `record`.
-        Ok(unsafe { event.hold(&self.context, self.stream.cu_stream().cast()) }?)
+        Ok(unsafe { event.hold(&self.context, self.handle as CUstream) }?)
     }
 
     fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), offramp_transfer::Error> {
@@ -149,7 +151,7 @@ impl Stream for CallerStream {
         // SAFETY: the stream is as in `record`. The range is inside the store, which is freed only
         // once the work queued in its context, and so on this stream, has ended.
         Ok(self.context.call("zero memory", |driver| unsafe {
-            (driver.cuMemsetD8Async)(start, 0, len, self.stream.cu_stream().cast())
+            (driver.cuMemsetD8Async)(start, 0, len, self.handle as CUstream)
         })?)
     }
 }

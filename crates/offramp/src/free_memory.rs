@@ -72,10 +72,15 @@ const ULIMITS: [Ulimit; 2] = [
     Ulimit { flag: 'd', limit: "Max data size", usage: "VmData:", arena_bytes: 0 },
 ];
 
-/// What this process can still map and leave the machine working: the free RAM, or the room under
-/// the tightest cgroup limit, `ulimit -v` or `ulimit -d`, less 128 MiB. `None` if `/proc` does not say.
+/// What this process can still map: the free RAM, or the room under the tightest cgroup limit,
+/// `ulimit -v` or `ulimit -d`. `None` if `/proc` does not say.
+pub fn free_memory_bytes() -> Option<u64> {
+    free_memory(Path::new("/")).map(|free| free.bytes)
+}
+
+/// [`free_memory_bytes`], less 128 MiB that leave the machine working.
 pub fn usable_memory_bytes() -> Option<u64> {
-    free_memory(Path::new("/")).map(|free| free.bytes.saturating_sub(MIN_LEFT_BYTES))
+    free_memory_bytes().map(|bytes| bytes.saturating_sub(MIN_LEFT_BYTES))
 }
 
 /// Reads `proc/` and `sys/` under `root`. `None` if they say nothing.

@@ -34,7 +34,7 @@ pub use budget::Budget;
 pub use builder::Builder;
 pub use device::Device;
 pub use error::{Error, ErrorKind};
-pub use free_memory::usable_memory_bytes;
+pub use free_memory::{free_memory_bytes, usable_memory_bytes};
 #[cfg(feature = "candle")]
 pub use loading::Model;
 #[cfg(feature = "candle")]
@@ -60,4 +60,5 @@ pub use placement::{Pick, Placement};
 pub use remote::Remote;
 pub use resident::peak_resident_bytes;
 pub use runtime::Runtime;
+pub use scratch::disk_folder;
 pub use sizing::default_memory_bytes;

@@ -6,8 +6,9 @@ use rustix::fs::{Access, access, statfs};
 const TMPFS: u32 = 0x0102_1994;
 const RAMFS: u32 = 0x8584_58f6;
 
-/// A writable folder for temporary files that is really on a disk. `/tmp` is often memory.
-pub(crate) fn disk_folder() -> Option<PathBuf> {
+/// The first of `$TMPDIR`, `/var/tmp` and the current folder that is writable and really on a disk.
+/// `/tmp` is often memory.
+pub fn disk_folder() -> Option<PathBuf> {
     [env::temp_dir(), "/var/tmp".into(), ".".into()].into_iter().find(|folder| {
         let on_disk =
             statfs(folder).is_ok_and(|system| ![TMPFS, RAMFS].contains(&(system.f_type as u32)));
