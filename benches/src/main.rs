@@ -14,6 +14,7 @@ mod python;
 mod rdma;
 mod samples;
 mod streaming;
+mod torch;
 mod weights;
 
 use clap::Parser;
@@ -40,6 +41,8 @@ enum Command {
     Experts(experts::Options),
     /// llama.cpp under `offramp exec`, against itself resident and on `mmap`
     Llama(llama::Options),
+    /// transformers and AdamW through the Python package, against accelerate, plain PyTorch and the disk
+    Torch(torch::Options),
     /// One contestant of `weights`, in a process of its own
     #[command(hide = true)]
     WeightsContestant(weights::contestant::Options),
@@ -57,6 +60,7 @@ fn main() -> anyhow::Result<()> {
         Command::Planner(options) => planner::run(&options)?,
         Command::Experts(options) => experts::run(&options)?,
         Command::Llama(options) => llama::run(&options)?,
+        Command::Torch(options) => torch::run(&options)?,
         Command::WeightsContestant(options) => {
             serde_json::to_value(weights::contestant::run(&options)?)?
         }

@@ -6,12 +6,13 @@ use serde_json::Value;
 
 use crate::cargo::{build_messages, cargo, executables};
 use crate::cuda::toolkit::Toolkit;
+use crate::python::{Wheel, interpreter};
 use crate::{cuda, guest};
 
 #[derive(Args)]
 pub(crate) struct Options {
     /// The benchmark
-    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts", "llama"])]
+    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts", "llama", "torch"])]
     name: String,
     /// The benchmark's own options, after `--`
     #[arg(last = true)]
@@ -58,6 +59,9 @@ fn on_the_host(name: &str) -> Result<Command> {
         bail!(obstacle);
     }
     let mut command = if in_guest { guest::command(program) } else { Command::new(program) };
+    if name == "torch" {
+        Wheel::install(interpreter()?, "release")?.lend(&mut command);
+    }
     command.arg(name);
     Ok(command)
 }
@@ -72,6 +76,10 @@ fn on_the_gpu() -> Result<Command> {
             _ = command.arg("--offramp").arg(cli).arg("--libraries").arg(libraries)
         }
         Err(cause) => eprintln!("Going on without candle's kernels: {cause:#}"),
+    }
+    match interpreter().and_then(|python| Wheel::install(python, "release")) {
+        Ok(wheel) => _ = wheel.lend(&mut command),
+        Err(cause) => eprintln!("Going on without the Python package: {cause:#}"),
     }
     Ok(command)
 }

@@ -8,7 +8,11 @@ use serde_json::Value;
 pub(crate) fn cargo(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.args(words.split_whitespace());
-    // `cargo run` set these for xtask itself, and build scripts that watch them would run again.
+    without_xtasks_variables(command)
+}
+
+/// `cargo run` set these for xtask itself, and build scripts that watch them would run again.
+pub(crate) fn without_xtasks_variables(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
             .iter()

@@ -16,6 +16,7 @@ mod layers;
 mod matrix;
 mod memcheck;
 mod package;
+mod python;
 mod reference;
 mod soak;
 

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::checkpoint;
 use crate::samples::Samples;
 
-const PEER: &str = include_str!("../../peers/accelerate_offload.py");
+const PEER: &str = include_str!("../../peers/transformers_decode.py");
 const PROMPT: [&str; 8] = ["6403", "1980", "253", "655", "28", "281", "253", "1165"];
 const ROUNDS: usize = 3;
 const TIMED_TOKENS: usize = 32;
@@ -75,20 +75,45 @@ pub(crate) fn measure(
         let always = notes.entry("equals_resident_run").or_insert(json!(true));
         *always = json!(same && *always == true);
         peer = peer.and_then(|()| {
-            add(
-                "accelerate",
-                accelerate(options, folder.path(), deadline)?["tokens_per_second"].as_f64(),
-            )
+            let report = transformers("accelerate", options, folder.path(), deadline)?;
+            add("accelerate", report["tokens_per_second"].as_f64())
         });
     }
     peer
 }
 
-fn accelerate(options: &Options, folder: &Path, deadline: Instant) -> Result<Value> {
+/// The same with transformers on the Python package, which `PYTHONPATH` or the interpreter must have.
+pub(crate) fn measure_torch(options: &Options, samples: &mut Samples) -> Result<()> {
+    let (folder, deadline) = (tempfile::tempdir()?, Instant::now() + TIME_LIMIT);
+    report_of("the wheel", python(options, deadline).args(["-c", "import offramp; print(0)"]))?;
+    checkpoint::write(folder.path(), 256 * usize::from(options.width))?;
+    for _ in 0..ROUNDS {
+        for engine in ["25%", "accelerate"] {
+            let report = transformers(engine, options, folder.path(), deadline)?;
+            let number = |name| report[name].as_f64().context("transformers reported no speed");
+            samples.add(format!("torch {engine} tokens/s"), number("tokens_per_second")?);
+            if engine != "accelerate" {
+                samples.add("torch streamed GB/s", number("bytes_per_second")? / 1e9);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn transformers(
+    engine: &str,
+    options: &Options,
+    folder: &Path,
+    deadline: Instant,
+) -> Result<Value> {
+    let mut command = python(options, deadline);
+    command.args(["-c", PEER]).arg(folder).args([engine, "--gpu", "--prompt-ids"]).args(PROMPT);
+    report_of(engine, command.arg(format!("--tokens={TIMED_TOKENS}")))
+}
+
+fn python(options: &Options, deadline: Instant) -> Command {
     let python = options.python.clone().or_else(|| env::var_os("OFFRAMP_PEER_PYTHON"));
-    let mut command = until(deadline, &python.unwrap_or("python3".into()));
-    command.args(["-c", PEER]).arg(folder).args(["--gpu", "--prompt-ids"]).args(PROMPT);
-    report_of("accelerate", command.arg(format!("--tokens={TIMED_TOKENS}")))
+    until(deadline, &python.unwrap_or("python3".into()))
 }
 
 fn until(deadline: Instant, program: &OsStr) -> Command {

@@ -22,12 +22,14 @@ use crate::link::{Direction, Link};
 use crate::samples::{Figure, Samples};
 use crate::streaming::Streaming;
 
-const FIGURES: [Figure; 5] = [
+const FIGURES: [Figure; 7] = [
     ("upload_vs_link", "upload GB/s", "link upload GB/s"),
     ("download_vs_link", "download GB/s", "link download GB/s"),
     ("overlap", "overlap longer part ms", "overlap measured ms"),
     ("small_blocks_vs_loop", "blocks GB/s", "blocks loop GB/s"),
     ("vs_accelerate", "decode 25% tokens/s", "decode accelerate tokens/s"),
+    ("torch_vs_accelerate", "torch 25% tokens/s", "torch accelerate tokens/s"),
+    ("torch_vs_link", "torch streamed GB/s", "link upload GB/s"),
 ];
 
 #[derive(Parser)]
@@ -56,9 +58,15 @@ fn main() -> Result<()> {
     }
     measure_link(&device, 1 << 30, options.rounds.get(), &mut samples)?;
     // A failure here must not cost the figures so far.
+    let mut not_run = Map::new();
     if let Err(cause) = decode::measure(&options.decoding, &mut samples, &mut notes) {
-        notes.insert("not_run".into(), json!({"vs_accelerate": format!("{cause:#}")}));
+        not_run.insert("vs_accelerate".into(), json!(format!("{cause:#}")));
     }
+    if let Err(cause) = decode::measure_torch(&options.decoding, &mut samples) {
+        let names = ["torch_vs_accelerate", "torch_vs_link"];
+        not_run.extend(names.map(|name| (name.into(), json!(format!("{cause:#}")))));
+    }
+    notes.insert("not_run".into(), not_run.into());
     let mut results = samples.results(&FIGURES);
     notes.into_iter().for_each(|(name, note)| results[name] = note);
     println!("{results}");

@@ -110,10 +110,11 @@ fn line_up(
     match python::interpreter() {
         Ok(python) => {
             let mut command = Command::new(python);
-            command
-                .arg(python::peers_folder().join("accelerate_offload.py"))
-                .arg(folder)
-                .arg("--prompt-ids");
+            command.arg(python::peers_folder().join("transformers_decode.py")).arg(folder).args([
+                "accelerate",
+                "--dtype=float32",
+                "--prompt-ids",
+            ]);
             command.args(PROMPT.map(|id| id.to_string()));
             contestants.push(Contestant { name: "accelerate", command, starts_cold: false });
         }
@@ -131,13 +132,13 @@ fn line_up(
     Ok((contestants, not_run))
 }
 
-fn checkpoint_files(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn checkpoint_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let checkpoint = Checkpoint::open(folder, IoMode::default())?;
     let files: BTreeSet<_> =
         checkpoint.tensors().values().map(|tensor| tensor.file.clone()).collect();
     Ok(files.into_iter().collect())
 }
 
-fn evict(folder: &Path) -> Result<()> {
+pub(crate) fn evict(folder: &Path) -> Result<()> {
     checkpoint_files(folder)?.iter().try_for_each(|path| cgroup::evict(path))
 }

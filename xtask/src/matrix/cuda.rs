@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Outcome, run_ignored};
+use super::{Outcome, python, run_ignored};
 use crate::cuda::{ON_ANY_DRIVER, obstacle, standin_folder, test_programs};
 
 pub(super) fn standin() -> Result<Outcome> {
@@ -15,8 +15,11 @@ pub(super) fn standin() -> Result<Outcome> {
 }
 
 pub(super) fn gpu() -> Result<Outcome> {
-    match obstacle() {
-        Some(reason) => Ok(Outcome::NotRun(reason.into())),
-        None => run_ignored(Command::new("bash"), ON_ANY_DRIVER, &test_programs()?),
+    if let Some(reason) = obstacle() {
+        return Ok(Outcome::NotRun(reason.into()));
     }
+    Ok(match run_ignored(Command::new("bash"), ON_ANY_DRIVER, &test_programs()?)? {
+        Outcome::Passed { tests } => Outcome::Passed { tests: tests + python::on_the_gpu()? },
+        other => other,
+    })
 }

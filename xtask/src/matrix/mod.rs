@@ -4,6 +4,7 @@
 mod cuda;
 mod llama;
 mod nvml;
+mod python;
 mod valkey;
 
 use std::io::{BufRead, BufReader};
@@ -33,6 +34,7 @@ enum Cell {
     NvmlStandin,
     Valkey,
     Llama,
+    Python,
     Gpu,
     RdmaNic,
 }
@@ -103,6 +105,7 @@ impl Cell {
             Self::NvmlStandin => nvml::standin(),
             Self::Valkey => valkey::run(),
             Self::Llama => llama::run(),
+            Self::Python => python::on_the_cpu(),
         }
     }
 }

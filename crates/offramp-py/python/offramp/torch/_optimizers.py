@@ -1,0 +1,216 @@
+"""torch's optimizers, with their state in Offramp's tiers."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch.optim.optimizer import ParamsT
+
+from .._errors import InvalidRequestError, UnsupportedError
+from ._budget import Amount, Budget, Size
+from ._optimizer_state import Entry, Group, Rule, State, local
+
+_UNSUPPORTED = ("amsgrad", "dampening", "capturable", "differentiable")
+
+
+class _Incoming(dict[torch.Tensor, Entry]):
+    """`Optimizer.state`: what has been put there, until the next step moves it into the tiers."""
+
+    def __missing__(self, parameter: torch.Tensor) -> NoReturn:
+        raise UnsupportedError(
+            "the state is offloaded: read it with `state_dict()`, and change it with "
+            "`load_state_dict()` or by assigning to `state[parameter]`"
+        )
+
+
+class OffloadedOptimizer(torch.optim.Optimizer):
+    """What `AdamW` and `SGD` share."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        *args: Any,
+        budget: Size | Budget | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._budget = budget if isinstance(budget, Budget) else Amount.parse(budget)
+        self._offloaded: State | None = None
+        # These choose among torch's own kernels. With `fused`, `GradScaler` would not unscale.
+        kwargs.pop("foreach", None), kwargs.pop("fused", None)
+        super().__init__(params, *args, **kwargs)
+        self._step_supports_amp_scaling = False
+        self.state = _Incoming()  # type: ignore[assignment]
+        self._rules()
+
+    def _rule(self, group: dict[str, Any]) -> tuple[Rule, tuple[str, ...]]:
+        """A group's hyperparameters, and the names of the moments that they need."""
+        raise NotImplementedError
+
+    def _rules(self) -> list[tuple[Rule, tuple[str, ...]]]:
+        for group in self.param_groups:
+            for option in _UNSUPPORTED:
+                if group.get(option):
+                    raise UnsupportedError(f"Offramp's optimizers have no `{option}`")
+        return [self._rule(group) for group in self.param_groups]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates every parameter that has a gradient."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            due = [
+                (parameter, _gradient(parameter.grad, group["maximize"]))
+                for group in self.param_groups
+                for parameter in group["params"]
+                if parameter.grad is not None
+            ]
+            if due:
+                self._ready().step([rule for rule, _ in self._rules()], due)
+        return loss
+
+    def _ready(self) -> State:
+        """The state, laid out again if parameters have been added, thawed or converted."""
+        state, rules = self._offloaded, self._rules()
+        is_current = state and state.moments == [moments for _, moments in rules]
+        if (
+            not state
+            or not is_current
+            or not all(
+                state.has(number, parameter)
+                for number, group in enumerate(self.param_groups)
+                for parameter in group["params"]
+                if parameter.grad is not None or parameter in self.state
+            )
+        ):
+            # The old one goes first, so that the budget holds.
+            self.state = self._all_state()  # type: ignore[assignment]
+            state = self._offloaded = None
+            groups = [
+                Group(*rule, [it for it in group["params"] if self._is_trained(it)])
+                for rule, group in zip(rules, self.param_groups)
+            ]
+            state = self._offloaded = State(groups, self._budget)
+        if self.state:
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if (entry := self.state.get(parameter)) is not None:
+                        state.write(parameter, {"step": 0} if not entry else entry)
+            self.state.clear()
+        return state
+
+    def _is_trained(self, parameter: torch.Tensor) -> bool:
+        return (
+            parameter.requires_grad
+            or parameter.grad is not None
+            or parameter in self.state
+        )
+
+    def _all_state(self) -> _Incoming:
+        known = {it for group in self.param_groups for it in group["params"]}
+        kept = self._offloaded.read() if self._offloaded else {}
+        return _Incoming({it: kept[it] for it in kept if it in known} | self.state)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state in float32, which torch's own optimizer can load.
+
+        If the state is larger than the budget, so that it may be larger than memory, the copy is
+        backed by nameless files.
+        """
+        incoming, self.state = self.state, self._all_state()  # type: ignore[assignment]
+        try:
+            return super().state_dict()
+        finally:
+            self.state = incoming
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes the state of this class or of torch's, without rounding it to the parameters' type."""
+        entries = _Incoming()
+
+        def take(_: torch.optim.Optimizer, given: dict[str, Any]) -> dict[str, Any]:
+            for saved, group in zip(given["param_groups"], self.param_groups):
+                self._check_saved(saved)
+                for key, parameter in zip(saved["params"], group["params"]):
+                    if key in given["state"]:
+                        entries[parameter] = self._checked(
+                            given["state"][key], parameter, saved
+                        )
+            # torch would copy all of it into memory.
+            return {**given, "state": {}}
+
+        def load(_: torch.optim.Optimizer) -> None:
+            self._offloaded, self.state = None, entries  # type: ignore[assignment]
+            if entries:
+                self._ready()
+
+        with (
+            self.register_load_state_dict_pre_hook(take),
+            self.register_load_state_dict_post_hook(load, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _check_saved(self, group: dict[str, Any]) -> None:
+        try:
+            self._rule(group)
+        except KeyError as missing:
+            message = f"the state is not {type(self).__name__}'s: its groups have no {missing}"
+            raise InvalidRequestError(message) from None
+        for option in _UNSUPPORTED:
+            if group.get(option):
+                raise UnsupportedError(
+                    f"the state was saved with `{option}`, which Offramp lacks"
+                )
+
+    def _checked(
+        self, entry: Entry, parameter: torch.Tensor, group: dict[str, Any]
+    ) -> Entry:
+        _, moments = self._rule(group)
+        if "exp_avg" in moments and entry and not {"step", *moments} <= entry.keys():
+            raise InvalidRequestError(f"a parameter's state has only {sorted(entry)}")
+        for name in (*moments, "master"):
+            if (array := entry.get(name)) is not None and local(array).shape != local(
+                parameter
+            ).shape:
+                raise InvalidRequestError(
+                    f"a saved `{name}` has the shape {tuple(array.shape)}, and its parameter "
+                    f"{tuple(parameter.shape)}"
+                )
+        return entry
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self._budget, Budget):
+            raise UnsupportedError(
+                "a shared budget cannot be copied: use `state_dict()`"
+            )
+        own = {"state": self._all_state(), "_budget": self._budget, "_offloaded": None}
+        return super().__getstate__() | own
+
+
+def _gradient(gradient: torch.Tensor, is_maximized: bool) -> torch.Tensor:
+    if gradient.layout != torch.strided:
+        raise UnsupportedError("Offramp's optimizers take no sparse gradients")
+    return -gradient if is_maximized else gradient
+
+
+class AdamW(OffloadedOptimizer, torch.optim.AdamW):
+    """`torch.optim.AdamW`, whose state takes at most `budget` of RAM, with the rest on disk.
+
+    `budget` is bytes, `"2GiB"`, `"25%"` of the state, or a `Budget` that others have too. The default is
+    most of the free RAM. A 16-bit parameter gets a float32 master copy in the state.
+    """
+
+    def _rule(self, group: dict[str, Any]) -> tuple[Rule, tuple[str, ...]]:
+        numbers = (group["lr"], *group["betas"], group["eps"], group["weight_decay"])
+        return tuple(map(float, numbers)), ("exp_avg", "exp_avg_sq")
+
+
+class SGD(OffloadedOptimizer, torch.optim.SGD):
+    """`torch.optim.SGD`, with a `budget` as `AdamW` has."""
+
+    def _rule(self, group: dict[str, Any]) -> tuple[Rule, tuple[str, ...]]:
+        rate, momentum, decay = (
+            float(group[it]) for it in ("lr", "momentum", "weight_decay")
+        )
+        moments = ("momentum_buffer",) if momentum > 0 else ()
+        return (rate, momentum, bool(group["nesterov"]), decay), moments

@@ -1,0 +1,74 @@
+//! Python environments under `target/`, and the wheel.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo::without_xtasks_variables;
+
+const FOLDER: &str = "target/python";
+const REQUIREMENTS: &str = "crates/offramp-py/tests/requirements.txt";
+
+/// `OFFRAMP_PEER_PYTHON`, or an environment with torch and the libraries that the tests use.
+pub(crate) fn interpreter() -> Result<PathBuf> {
+    if let Some(python) = env::var_os("OFFRAMP_PEER_PYTHON") {
+        return Ok(python.into());
+    }
+    let folder = path::absolute(FOLDER)?.join("environment");
+    let (python, installed) = (folder.join("bin/python"), folder.join("requirements.txt"));
+    if fs::read(&installed).ok() != Some(fs::read(REQUIREMENTS)?) {
+        eprintln!("Installing Python packages in {FOLDER}");
+        complete(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
+        complete(pip(&python, "install --no-compile --requirement").arg(REQUIREMENTS))?;
+        fs::copy(REQUIREMENTS, installed)?;
+    }
+    Ok(python)
+}
+
+/// The wheel, built from the checkout and installed in a folder of its own.
+pub(crate) struct Wheel {
+    python: PathBuf,
+    folder: PathBuf,
+}
+
+impl Wheel {
+    /// `profile` is `dev` or `release`.
+    pub(crate) fn install(python: PathBuf, profile: &str) -> Result<Self> {
+        let folder = path::absolute(FOLDER)?.join(profile);
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        let mut install = pip(&python, "install --no-deps . --config-settings");
+        complete(install.arg(format!("profile={profile}")).arg("--target").arg(&folder))?;
+        Ok(Self { python, folder })
+    }
+
+    /// Lets `command`, and any Python that it starts, import the package.
+    pub(crate) fn lend<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("OFFRAMP_PEER_PYTHON", &self.python).env("PYTHONPATH", &self.folder);
+        // Without compiled modules, importing torch takes several times as long.
+        command.env_remove("PYTHONDONTWRITEBYTECODE");
+        command.env("PYTHONPYCACHEPREFIX", self.folder.with_file_name("bytecode"))
+    }
+
+    pub(crate) fn python(&self) -> Command {
+        let mut command = Command::new(&self.python);
+        self.lend(&mut command);
+        command
+    }
+}
+
+fn pip(python: &Path, words: &str) -> Command {
+    let mut command = Command::new(python);
+    command.args(["-m", "pip", "--quiet"]).args(words.split(' '));
+    without_xtasks_variables(command)
+}
+
+pub(crate) fn complete(command: &mut Command) -> Result<()> {
+    let status =
+        command.stdout(io::stderr()).status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}
