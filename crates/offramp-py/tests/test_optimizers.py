@@ -1,5 +1,6 @@
 import copy
 import io
+from pathlib import Path
 
 import offramp.torch
 import pytest
@@ -95,6 +96,30 @@ def test_narrow_parameters_keep_a_master_copy_through_a_restart(device, dtype):
         optimizer.load_state_dict(state)
         step(optimizer, seed), step(reference, seed)
     assert all(torch.equal(it, master.to(dtype)) for it, master in zip(got, exact))
+
+
+def golden_run():
+    each = [
+        torch.ones(3, dtype=it, requires_grad=True)
+        for it in (torch.float32, torch.bfloat16)
+    ]
+    optimizer = AdamW(each, lr=0.01)
+    for parameter in each:
+        parameter.grad = torch.tensor([1, -2, 0.5], dtype=parameter.dtype)
+    optimizer.step(), optimizer.step()
+    return each, optimizer
+
+
+def test_the_first_state_dict_loads_whole_and_is_reproduced():
+    golden = torch.load(Path(__file__).with_name("state-dict-v1.pt"))
+    each, optimizer = golden_run()
+    restored = AdamW(each)
+    restored.load_state_dict(golden)
+    assert "master" in golden["state"][1] and restored.param_groups[0]["lr"] == 0.01
+    for made in (optimizer, restored):
+        torch.testing.assert_close(
+            made.state_dict()["state"], golden["state"], rtol=0, atol=0
+        )
 
 
 def test_parameters_can_be_added_thawed_and_strided(device):
