@@ -14,8 +14,8 @@ import maturin
 Settings = dict[str, Any] | None
 
 _DATA = Path("target/wheel-data")
-# pip installs these as PREFIX/bin and PREFIX/lib/offramp, which is where `offramp exec` looks.
-_PLACES = {"offramp": "scripts", "libofframp_preload.so": "data/lib/offramp"}
+# Side by side is the one layout that every way of installing keeps, `--target` included.
+_SCRIPTS = ("offramp", "libofframp_preload.so")
 
 
 def build_wheel(
@@ -68,8 +68,9 @@ def _prepared(given: Settings) -> Settings:
         for it in json.loads(line).get("filenames", [])
     }
     shutil.rmtree(_DATA, ignore_errors=True)
-    for name, place in _PLACES.items():
-        (_DATA / place).mkdir(parents=True)
-        subprocess.run(["strip", built[name], "-o", _DATA / place / name], check=True)
+    folder = _DATA / "scripts"
+    folder.mkdir(parents=True)
+    for name in _SCRIPTS:
+        subprocess.run(["strip", built[name], "-o", folder / name], check=True)
     arguments = f"--profile {profile} {settings.get('maturin.build-args', '')}"
     return settings | {"maturin.build-args": arguments}

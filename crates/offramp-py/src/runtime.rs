@@ -48,7 +48,8 @@ impl Handle {
         latest.take_if(|(handle, _)| *handle != stream);
         let (_, ordered) = latest.get_or_insert_with(|| {
             // SAFETY: the package passes torch's current stream for this GPU, which is of the primary
-            // context as ours is. It is current, and so live, from a lease's beginning to its end.
+            // context as ours is. It takes and ends leases only within an operation on that stream, which
+            // is live for so long. A handle or a routing that is kept meanwhile does not touch it.
             (stream, scheduler.on_stream(unsafe { gpu.raw_stream(stream) }))
         });
         (ordered.clone(), Some(gpu.index() as i32))

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import time
 
 import offramp.torch
 import torch
@@ -69,3 +70,11 @@ def assert_close(got, wanted, share=1e-4):
 
 def smallest_in(refusal):
     return int(re.search(r"smallest that works is (\d+) bytes", str(refusal.value))[1])
+
+
+def soon(condition):
+    """A runtime goes once its reads ahead have ended, which is a moment after its model."""
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()

@@ -113,7 +113,9 @@ def test_weights_that_the_library_rearranges_go_through_a_file(tmp_path, device)
     from transformers.core_model_loading import Transpose, WeightConverter
 
     folder = saved(tmp_path, "olmo", intermediate_size=128)
-    turn = WeightConverter("up_proj.weight", "up_proj.weight", [Transpose(0, 1)])
+    turn = WeightConverter(
+        "up_proj.weight", "up_proj.weight", operations=[Transpose(0, 1)]
+    )
     register_checkpoint_conversion_mapping("olmo", [turn], overwrite=True)
     plain, ours = loaded(folder, device)
     extent = ours.model.layers[0].mlp.up_proj.weight._weight.contents.files.extents[0]

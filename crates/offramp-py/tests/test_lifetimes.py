@@ -7,6 +7,7 @@ import threading
 
 import offramp
 import pytest
+import safetensors.torch
 import torch
 from models import assert_close, stack, streamed, twins
 from offramp.torch import Budget, OffloadedTensor, offload, stats
@@ -106,7 +107,8 @@ def test_nothing_gets_a_pointer(pair):
     plain, ours = pair
     weight = ours[0].weight.detach()
     for use in (
-        weight.data_ptr,
+        lambda: int(weight.data_ptr()),
+        lambda: weight.data_ptr() % 16,
         weight.untyped_storage,
         lambda: torch.from_dlpack(weight),
         lambda: weight.view(torch.uint8),
@@ -122,6 +124,57 @@ def test_nothing_gets_a_pointer(pair):
         "0.weight" in repr(weight)
         and f"{weight[0, 0]:.3f}" == f"{plain[0].weight[0, 0]:.3f}"
     )
+
+
+def test_addresses_compare_and_safetensors_saves(pair, tmp_path):
+    plain, ours = pair
+    weight = ours[0].weight
+    assert weight.data_ptr() == weight.T.data_ptr() == copy.copy(weight).data_ptr()
+    assert len({it.data_ptr() for it in (weight, weight[1], ours[1].weight)}) == 3
+    safetensors.torch.save_file(ours.state_dict(), tmp_path / "file")
+    for name, tensor in safetensors.torch.load_file(tmp_path / "file").items():
+        assert torch.equal(tensor, plain.state_dict()[name].cpu())
+
+
+def test_parametrizations_can_be_added(pair):
+    for model in pair:
+        torch.manual_seed(1)
+        nn.utils.parametrizations.spectral_norm(model[1])
+    assert_alike(pair[1], pair[0])
+
+
+@pytest.mark.parametrize("is_viewed", [False, True])
+def test_hooks_and_ties_from_before_stay(device, is_viewed):
+    model, calls = stack().to(device), []
+    model[0].weight.register_hook(lambda gradient: gradient * 0)
+    model[0].weight.register_post_accumulate_grad_hook(calls.append)
+    model[2].weight.data, model[2].bias.data = model[1].weight.data, model[1].bias.data
+    optimizer = torch.optim.SGD(model.parameters())
+    view = model[0].weight.T if is_viewed else None
+    offload(model, budget="25%", device=device)
+    model(torch.ones(256, device=device)).sum().backward()
+    assert not model[0].weight.grad.any() and len(calls) == 1
+    with torch.no_grad():
+        assert not model[1].weight.zero_().any() and not model[2].weight.any()
+        assert not model[1].bias.zero_().any() and not model[2].bias.any()
+    if view is None:
+        optimizer.step()
+        assert model[7].weight.grad.any()
+    else:
+        with pytest.raises(offramp.InvalidRequestError, match="'0.weight' from before"):
+            optimizer.step()
+
+
+def test_threads_write_their_own_rows(pair):
+    plain, ours = pair
+
+    def add(row):
+        for _ in range(10):
+            ours[0].weight.data[row].add_(1)
+
+    threads = [threading.Thread(target=add, args=[row]) for row in range(2)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert_close(ours[0].weight[:2].clone(), plain[0].weight[:2] + 10)
 
 
 def test_autocast_keeps_no_copy_of_the_model(pair, device):

@@ -47,6 +47,12 @@ SPLIT = {
     "cast": lambda w: w.to(torch.bfloat16).float().clone(),
     "cat": lambda w: torch.cat([w, rows(w, 1, 256), w[:2]]),
     "pointwise": lambda w: w * 2 + w,
+    "sum": lambda w: w.sum(),
+    "mean": lambda w: w.mean(),
+    "extremes": lambda w: w.max() - w.min(),
+    "norms": lambda w: (
+        w.norm() + w.norm(1) / 300 + torch.linalg.vector_norm(w, torch.inf) * 50
+    ),
     "like": lambda w: torch.ones_like(w) + w.new_zeros(256),
 }
 

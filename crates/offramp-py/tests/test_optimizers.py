@@ -1,5 +1,6 @@
 import copy
 import io
+from collections import defaultdict
 from pathlib import Path
 
 import offramp.torch
@@ -140,6 +141,30 @@ def test_parameters_can_be_added_thawed_and_strided(device):
     assert_all_close(results[1], results[0])
 
 
+def test_state_can_be_read_changed_and_reset_between_steps(device):
+    def halve(optimizer, each):
+        assert len(optimizer.state) == len(each) and each[0] in optimizer.state
+        for entry in optimizer.state.values():
+            entry["exp_avg"].mul_(0.5)
+
+    changes = [
+        halve,
+        lambda optimizer, each: optimizer.state[each[0]]["exp_avg_sq"].add_(1),
+        lambda optimizer, each: optimizer.state.pop(each[4]),
+        lambda optimizer, each: optimizer.state.clear(),
+        lambda optimizer, each: setattr(optimizer, "state", defaultdict(dict)),
+        lambda optimizer, each: None,
+    ]
+    results = []
+    for make in (torch.optim.AdamW, lambda each, lr: AdamW(each, lr, budget="25%")):
+        results.append(parameters(device))
+        optimizer = make(results[-1], 0.1)
+        for seed, change in enumerate(changes):
+            step(optimizer, seed)
+            change(optimizer, results[-1])
+    assert_all_close(results[1], results[0])
+
+
 def test_scaling_and_clipping_skip_an_overflow(device):
     models, values = [stack(2).to(device)], torch.randn(4, 256, device=device)
     models.append(copy.deepcopy(models[0]))
@@ -207,8 +232,6 @@ def test_what_it_cannot_do_is_named(device):
         step(AdamW([each[0], each[0].detach()[3].requires_grad_()]), 0)
     optimizer = AdamW(each)
     step(optimizer, 0)
-    with pytest.raises(offramp.UnsupportedError, match="state_dict"):
-        optimizer.state[each[0]]
     with pytest.raises(offramp.InvalidRequestError, match="has the shape"):
         AdamW(each[::-1]).load_state_dict(optimizer.state_dict())
     with pytest.raises(offramp.InvalidRequestError, match="not SGD's"):

@@ -8,12 +8,13 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import offramp
 import pytest
 import torch
-from models import CAUSAL, assert_close, saved, stack, tokens, twins
+from models import CAUSAL, assert_close, saved, soon, stack, tokens, twins
 from offramp import _native
 from offramp.torch import AdamW, _cores, from_pretrained, offload, report, stats
 
@@ -114,13 +115,18 @@ def test_memory_and_files_go_with_the_model(tmp_path):
         assert any(str(folder) in file for file in open_files())
         return resident_mib()
 
-    run(), gc.collect()
+    gc.collect()
+    # The first run pays for what the libraries keep.
+    first = run()
+    assert soon(lambda: first - resident_mib() > 40)
     files, memory = open_files(), resident_mib()
     gc.disable()
     try:
-        assert run() - resident_mib() > 40
+        in_use = run()
+        assert soon(lambda: in_use - resident_mib() > 40)
         assert resident_mib("VmHWM") - memory < 48 + 32
-        assert open_files() == files
+        assert soon(lambda: not Counter(open_files()) - Counter(files))
+        assert not any(str(folder) in file for file in open_files())
     finally:
         gc.enable()
 

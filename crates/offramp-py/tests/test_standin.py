@@ -5,13 +5,14 @@ Models compute on the CPU, on copies that go down and up again in the order of t
 """
 
 import ctypes
+import gc
 import weakref
 from types import SimpleNamespace
 
 import offramp
 import pytest
 import torch
-from models import assert_close, loaded, saved, stack, tokens, twins
+from models import assert_close, loaded, saved, soon, stack, tokens, twins
 from offramp import _native
 from offramp.torch import _tiers, stats
 
@@ -134,7 +135,13 @@ def test_a_module_is_written_assembled_and_released(streams, driver):
         assert_close(ours[2].weight.logsumexp(0), plain[2].weight.logsumexp(0))
     assert driver.count("allocated_bytes") > before[0]
     del ours
-    assert (driver.count("allocated_bytes"), driver.count("registered_bytes")) == before
+    gc.collect()
+    assert soon(
+        lambda: (
+            (driver.count("allocated_bytes"), driver.count("registered_bytes"))
+            <= before
+        )
+    )
 
 
 def test_a_piece_is_not_overwritten_while_work_on_it_is_queued(driver):

@@ -40,7 +40,7 @@ def test_lora_has_the_right_gradients_on_one_plan(tmp_path, device, checkpointin
 
 @pytest.mark.parametrize("use_dora", [False, True])
 def test_an_adapter_is_saved_loaded_and_merged(tmp_path, device, use_dora):
-    base = saved(tmp_path / "base")
+    base = saved(tmp_path / "base", tie_word_embeddings=True)
     plain, ours = (adapted(it, use_dora=use_dora) for it in loaded(base, device))
     ids = tokens(device)
     wanted = plain(ids).logits
@@ -53,6 +53,22 @@ def test_an_adapter_is_saved_loaded_and_merged(tmp_path, device, use_dora):
     for model in (again, *direct, ours.merge_and_unload()):
         assert streamed(model)
         assert_close(model(ids).logits, wanted)
+
+
+def test_an_adapter_is_saved_with_an_offloaded_head(tmp_path, device):
+    base = saved(tmp_path / "base")
+    plain, ours = (
+        adapted(it, modules_to_save=["lm_head"]) for it in loaded(base, device)
+    )
+    ids = tokens(device)
+    for model in (plain, ours):
+        model(ids, labels=ids).loss.backward()
+        torch.optim.SGD(trained(model), lr=0.1).step()
+    ours.save_pretrained(tmp_path / "adapter")
+    again = peft.PeftModel.from_pretrained(
+        loaded(base, device)[0], tmp_path / "adapter"
+    )
+    assert_close(again(ids).logits, plain(ids).logits)
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, offramp.torch.AdamW])

@@ -15,7 +15,10 @@ def test_the_command_is_installed_with_its_library():
     command = next(place for place in places if place.exists())
     run = [command, "exec", "--", "cat", "/proc/self/maps"]
     done = subprocess.run(run, capture_output=True, text=True, check=True, cwd="/")
-    assert "lib/offramp/libofframp_preload.so" in done.stdout and not done.stderr
+    assert (
+        str(command.with_name("libofframp_preload.so")) in done.stdout
+        and not done.stderr
+    )
 
 
 def test_one_typed_module_serves_every_python_and_links_no_engine():

@@ -33,10 +33,17 @@ class Group(NamedTuple):
     parameters: Sequence[torch.Tensor]
 
 
+class _Form(NamedTuple):
+    group: int
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+
 class State:
     def __init__(self, groups: Sequence[Group], budget: Amount | Budget) -> None:
         self.moments = [group.moments for group in groups]
-        self._places: dict[torch.Tensor, tuple[int, tuple[object, ...]]] = {}
+        self._places: dict[torch.Tensor, tuple[int, _Form]] = {}
         described, gpus, self.bytes = [], set(), 0
         for number, group in enumerate(groups):
             arrays = []
@@ -118,7 +125,7 @@ class State:
 
     def _step(self, subset: Sequence[_Due]) -> None:
         arrays = [
-            (index, to_dlpack(values), to_dlpack(gradient.contiguous()))
+            (index, to_dlpack(values), to_dlpack(gradient.resolve_neg().contiguous()))
             for index, values, gradient in subset
         ]
         if self._gpu is not None:
@@ -127,24 +134,32 @@ class State:
             self._passes.end_own()
         self._native.step(arrays)
 
-    def read(self) -> dict[torch.Tensor, Entry]:
-        """A copy of the state of every parameter that has had a step."""
-        entries = {}
-        for parameter, (index, form) in self._places.items():
-            steps, names = self._native.steps_of(index), self._native.state_names(index)
-            if not steps or not names:
-                continue
-            shape: Any = form[1]
-            make = temporary if self.bytes > self.budget_bytes else _in_memory
-            arrays = [make(shape, torch.float32) for _ in names]
-            self._native.read_state(index, [to_dlpack(array) for array in arrays])
-            entry = {
-                name: _like(parameter, array) for name, array in zip(names, arrays)
-            }
-            if "exp_avg" in entry:
-                entry = {"step": torch.tensor(float(steps), device="cpu"), **entry}
-            entries[parameter] = entry
-        return entries
+    def stepped(self) -> list[torch.Tensor]:
+        return [parameter for parameter in self._places if self.has_stepped(parameter)]
+
+    def has_stepped(self, parameter: torch.Tensor) -> bool:
+        """Whether there is any state to read."""
+        if (place := self._places.get(parameter)) is None:
+            return False
+        return bool(
+            self._native.steps_of(place[0]) and self._native.state_names(place[0])
+        )
+
+    def read(self, parameter: torch.Tensor) -> Entry:
+        """A copy of its state."""
+        index, form = self._places[parameter]
+        names, make = self._native.state_names(index), _in_memory
+        if self.bytes > self.budget_bytes:
+            make = temporary
+        arrays = [make(form.shape, torch.float32) for _ in names]
+        self._native.read_state(index, [to_dlpack(array) for array in arrays])
+        entry = {name: _like(parameter, array) for name, array in zip(names, arrays)}
+        if "exp_avg" not in entry:
+            return entry
+        return {
+            "step": torch.tensor(float(self._native.steps_of(index)), device="cpu"),
+            **entry,
+        }
 
     def write(self, parameter: torch.Tensor, entry: Mapping[str, Any]) -> None:
         """What the entry lacks starts as zeros."""
@@ -155,7 +170,7 @@ class State:
             else local(entry[name]).detach().to("cpu", torch.float32).contiguous()
             for name in self._native.state_names(index)
         ]
-        steps = int(entry.get("step", 1))
+        steps = int(entry.get("step", bool(entry)))
         self._native.write_state(index, steps, [to_dlpack(array) for array in arrays])
 
     def summary(self) -> dict[str, Any]:
@@ -182,8 +197,8 @@ def _in_memory(shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu")
 
 
-def _form(group: int, values: torch.Tensor) -> tuple[object, ...]:
-    return group, values.shape, values.dtype, values.device
+def _form(group: int, values: torch.Tensor) -> _Form:
+    return _Form(group, values.shape, values.dtype, values.device)
 
 
 def _check(name: str, values: torch.Tensor, is_repeated: bool) -> None:

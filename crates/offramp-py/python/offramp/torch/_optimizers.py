@@ -1,7 +1,7 @@
 """torch's optimizers, with their state in Offramp's tiers."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch.optim.optimizer import ParamsT
@@ -9,18 +9,9 @@ from torch.optim.optimizer import ParamsT
 from .._errors import InvalidRequestError, UnsupportedError
 from ._budget import Amount, Budget, Size
 from ._optimizer_state import Entry, Group, Rule, State, local
+from ._state_view import StateView
 
 _UNSUPPORTED = ("amsgrad", "dampening", "capturable", "differentiable")
-
-
-class _Incoming(dict[torch.Tensor, Entry]):
-    """`Optimizer.state`: what has been put there, until the next step moves it into the tiers."""
-
-    def __missing__(self, parameter: torch.Tensor) -> NoReturn:
-        raise UnsupportedError(
-            "the state is offloaded: read it with `state_dict()`, and change it with "
-            "`load_state_dict()` or by assigning to `state[parameter]`"
-        )
 
 
 class OffloadedOptimizer(torch.optim.Optimizer):
@@ -34,13 +25,26 @@ class OffloadedOptimizer(torch.optim.Optimizer):
         **kwargs: Any,
     ) -> None:
         self._budget = budget if isinstance(budget, Budget) else Amount.parse(budget)
-        self._offloaded: State | None = None
         # These choose among torch's own kernels. With `fused`, `GradScaler` would not unscale.
         kwargs.pop("foreach", None), kwargs.pop("fused", None)
         super().__init__(params, *args, **kwargs)
         self._step_supports_amp_scaling = False
-        self.state = _Incoming()  # type: ignore[assignment]
         self._rules()
+
+    @property
+    def state(self) -> Any:
+        """Each parameter's state, as in torch. What you get stays connected until the next step."""
+        return vars(self)["state"]
+
+    @state.setter
+    def state(self, entries: Any) -> None:
+        vars(self)["state"] = (
+            entries if isinstance(entries, StateView) else StateView(entries)
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.state = state["state"]
 
     def _rule(self, group: dict[str, Any]) -> tuple[Rule, tuple[str, ...]]:
         """A group's hyperparameters, and the names of the moments that they need."""
@@ -71,34 +75,35 @@ class OffloadedOptimizer(torch.optim.Optimizer):
         return loss
 
     def _ready(self) -> State:
-        """The state, laid out again if parameters have been added, thawed or converted."""
-        state, rules = self._offloaded, self._rules()
-        is_current = state and state.moments == [moments for _, moments in rules]
-        if (
-            not state
-            or not is_current
-            or not all(
-                state.has(number, parameter)
-                for number, group in enumerate(self.param_groups)
-                for parameter in group["params"]
-                if parameter.grad is not None or parameter in self.state
-            )
-        ):
-            # The old one goes first, so that the budget holds.
-            self.state = self._all_state()  # type: ignore[assignment]
-            state = self._offloaded = None
+        """The state, with what was taken out put back."""
+        view: StateView = self.state
+        if not view.offloaded or not self._fits(view.offloaded):
             groups = [
                 Group(*rule, [it for it in group["params"] if self._is_trained(it)])
-                for rule, group in zip(rules, self.param_groups)
+                for rule, group in zip(self._rules(), self.param_groups)
             ]
-            state = self._offloaded = State(groups, self._budget)
-        if self.state:
-            for group in self.param_groups:
+            # The old one goes first, so that the budget holds.
+            view.outside, view.offloaded = view.copy(), None
+            view.offloaded = State(groups, self._budget)
+        if view.outside:
+            for number, group in enumerate(self.param_groups):
                 for parameter in group["params"]:
-                    if (entry := self.state.get(parameter)) is not None:
-                        state.write(parameter, {"step": 0} if not entry else entry)
-            self.state.clear()
-        return state
+                    if parameter in view.outside and view.offloaded.has(
+                        number, parameter
+                    ):
+                        view.offloaded.write(parameter, view.outside[parameter])
+            view.outside = {}
+        return view.offloaded
+
+    def _fits(self, state: State) -> bool:
+        """It does not once parameters have been added, thawed or converted."""
+        outside = self.state.outside
+        return state.moments == [moments for _, moments in self._rules()] and all(
+            state.has(number, parameter)
+            for number, group in enumerate(self.param_groups)
+            for parameter in group["params"]
+            if parameter.grad is not None or outside.get(parameter)
+        )
 
     def _is_trained(self, parameter: torch.Tensor) -> bool:
         return (
@@ -107,26 +112,21 @@ class OffloadedOptimizer(torch.optim.Optimizer):
             or parameter in self.state
         )
 
-    def _all_state(self) -> _Incoming:
-        known = {it for group in self.param_groups for it in group["params"]}
-        kept = self._offloaded.read() if self._offloaded else {}
-        return _Incoming({it: kept[it] for it in kept if it in known} | self.state)
-
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state in float32, which torch's own optimizer can load.
 
         If the state is larger than the budget, so that it may be larger than memory, the copy is
         backed by nameless files.
         """
-        incoming, self.state = self.state, self._all_state()  # type: ignore[assignment]
+        view, self.state = self.state, self.state.copy()
         try:
             return super().state_dict()
         finally:
-            self.state = incoming
+            self.state = view
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the state of this class or of torch's, without rounding it to the parameters' type."""
-        entries = _Incoming()
+        entries: dict[torch.Tensor, Entry] = {}
 
         def take(_: torch.optim.Optimizer, given: dict[str, Any]) -> dict[str, Any]:
             for saved, group in zip(given["param_groups"], self.param_groups):
@@ -140,7 +140,7 @@ class OffloadedOptimizer(torch.optim.Optimizer):
             return {**given, "state": {}}
 
         def load(_: torch.optim.Optimizer) -> None:
-            self._offloaded, self.state = None, entries  # type: ignore[assignment]
+            self.state = entries
             if entries:
                 self._ready()
 
@@ -183,8 +183,10 @@ class OffloadedOptimizer(torch.optim.Optimizer):
             raise UnsupportedError(
                 "a shared budget cannot be copied: use `state_dict()`"
             )
-        own = {"state": self._all_state(), "_budget": self._budget, "_offloaded": None}
-        return super().__getstate__() | own
+        return super().__getstate__() | {
+            "state": self.state.copy(),
+            "_budget": self._budget,
+        }
 
 
 def _gradient(gradient: torch.Tensor, is_maximized: bool) -> torch.Tensor:

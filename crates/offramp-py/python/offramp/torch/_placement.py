@@ -20,9 +20,10 @@ from ._in_files import InFiles
 from ._in_tiers import InTiers, Role
 from ._linear import OffloadedMatrix
 from ._passes import Order
+from ._replacing import replace
 from ._saving import SavePretrained
 from ._survey import Found, survey
-from ._tensor import OffloadedTensor, attributes_of, copy_of, offloaded
+from ._tensor import OffloadedTensor, copy_of, offloaded
 from ._tiers import Tiers
 from ._weight import Weight
 
@@ -127,6 +128,8 @@ def place(models: Sequence[nn.Module], request: Request) -> None:
         weakref.finalize(
             placement, shared._add, -placement.held_bytes, -placement.weight_bytes
         )
+    if request.device.type == "cuda":
+        torch.cuda.empty_cache()
     # Freed parameters that were not mapped one by one would stay in the heap.
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
@@ -150,6 +153,10 @@ def _divide(
         )
     tiers = None
     if division.room_bytes:
+        if device.type == "cuda" and there:
+            _leave_the_gpu(
+                [entry for entry in found if entry.need not in division.held]
+            )
         host = request.host_size.of(total)
         if host is None:
             # What makes way on the GPU for the streamed pieces is kept in the host too.
@@ -163,6 +170,16 @@ def _divide(
             host = min(wanted, default_bytes(_CPU))
         tiers = Tiers(dividing, budget, device, host)
     return Placement(device, budget, total, division.held_bytes, tiers), division.held
+
+
+def _leave_the_gpu(found: Sequence[Found]) -> None:
+    """Makes room for the budget, which is not allocated through torch."""
+    for entry in found:
+        if entry.tensor.is_cuda:
+            values = entry.tensor.data.cpu()
+            for each in (entry, *entry.aliases):
+                each.tensor.data = values
+    torch.cuda.empty_cache()
 
 
 def _share(
@@ -219,7 +236,7 @@ def _stream(found: Sequence[Found], tiers: Tiers) -> dict[nn.Module, Layer]:
         elif entry.need.is_dense:
             contents.declare()
         kind = OffloadedMatrix if entry.is_linear else OffloadedTensor
-        _replace(entry, offloaded(weight, tensor.shape, kind))
+        replace(entry, offloaded(weight, tensor.shape, kind))
     return layers
 
 
@@ -267,28 +284,14 @@ def _filler(tensor: torch.Tensor) -> Callable[[torch.Tensor, int], torch.Tensor]
 def _hold(entry: Found, device: torch.device, is_partial: bool) -> None:
     tensor = entry.tensor
     if isinstance(tensor, OffloadedTensor):
-        _replace(entry, copy_of(tensor, device=device).contiguous())
+        replace(entry, copy_of(tensor, device=device).contiguous())
     elif tensor.device != device or is_partial:
         # Copied even where it is, since it may keep a whole checkpoint mapped.
         tensor.data = tensor.data.to(device, copy=True)
-        if tensor.grad is not None:
-            tensor.grad.data = tensor.grad.data.to(device)
-
-
-def _replace(entry: Found, values: torch.Tensor) -> None:
-    """Keeps the parameter's identity where torch allows, since an optimizer may have it already."""
-    old = entry.tensor
-    new = nn.Parameter(values, old.requires_grad)
-    attributes = attributes_of(old)
-    attributes.pop("_is_param", None)
-    vars(new).update(attributes)
-    new.grad = None if old.grad is None else old.grad.to(new.device)
-    try:
-        torch.utils.swap_tensors(old, new)
-    except RuntimeError:
-        for module, key in entry.owners:
-            setattr(module, key, new)
-        entry.tensor = new
+        for each in (tensor, *(alias.tensor for alias in entry.aliases)):
+            each.data = tensor.data
+            if each.grad is not None:
+                each.grad.data = each.grad.data.to(device)
 
 
 def _place_buffers(model: nn.Module, device: torch.device) -> None:

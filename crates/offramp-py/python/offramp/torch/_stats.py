@@ -41,9 +41,11 @@ def stats(subject: object) -> Stats:
     if optimizer := _optimizer_in(subject):
         if isinstance(optimizer._budget, Budget):
             return stats(optimizer._budget)
-        if not (state := optimizer._offloaded):
+        if not (state := optimizer.state.offloaded):
             return _stats(None, optimizer._budget.bytes or 0, 0)
-        return _stats(state.runtime, state.budget_bytes, state.bytes) | state.summary()  # type: ignore[return-value]
+        result = _stats(state.runtime, state.budget_bytes, state.bytes)
+        result.update(state.summary())
+        return result
     placement = _placement_of(subject)
     runtime = placement.tiers.runtime if placement.tiers else None
     result = _stats(runtime, placement.budget_bytes, placement.weight_bytes)

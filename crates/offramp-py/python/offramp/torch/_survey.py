@@ -25,6 +25,8 @@ class Found:
     model: nn.Module
     tensor: nn.Parameter
     owners: list[tuple[nn.Module, str]] = field(default_factory=list)
+    aliases: list["Found"] = field(default_factory=list)
+    """Other parameters that show the same memory, having been tied through `.data`."""
     row: int = 1
     expert_length: int = 0
     """The values in each expert, if it is a stack of them."""
@@ -55,7 +57,16 @@ def survey(models: Sequence[nn.Module], device: torch.device) -> list[Found]:
         owners = {module for module, _ in entry.owners}
         has_linear = any(isinstance(module, nn.Linear) for module in owners)
         entry.is_linear = has_linear and entry.tensor.ndim == 2 and not owners & fused
-    return list(found.values())
+    distinct: dict[object, Found] = {}
+    for entry in found.values():
+        tensor = entry.tensor
+        form = tensor.device, tensor.dtype, tensor.shape, tensor.stride()
+        first = distinct.setdefault(
+            (tensor.data_ptr(), form) if tensor.numel() else entry, entry
+        )
+        if first is not entry:
+            first.aliases.append(entry)
+    return list(distinct.values())
 
 
 def _parameters(model: nn.Module) -> Iterator[tuple[nn.Module, str, str, nn.Parameter]]:

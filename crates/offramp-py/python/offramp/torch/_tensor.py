@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from .._errors import UnsupportedError
+from ._pointers import Place, copy_for_saving, is_asked_by_safetensors
 from ._temporary import temporary
 from ._weight import InMemory, Weight, row_length
 
@@ -15,7 +16,7 @@ Operation = torch._ops.OpOverload
 Handler = Callable[..., Any]
 """Takes an operation and its arguments. If it gives `NotImplemented`, the next one is tried."""
 
-_OWN_ATTRIBUTES = ("_weight", "_shape")
+_OWN_ATTRIBUTES = ("_weight", "_shape", "_copy")
 
 
 class OffloadedTensor(torch.Tensor):
@@ -98,13 +99,30 @@ class OffloadedTensor(torch.Tensor):
     def tolist(self) -> Any:
         return copy_of(self).tolist()
 
-    def _has_no_memory(self, *_: object, **__: object) -> NoReturn:
-        raise UnsupportedError(
-            f"{self._weight.contents.name!r} is offloaded, so it has no memory to point to or to "
-            "share: `clone()` it first. To save a model, use `save_pretrained` or `torch.save`"
-        )
+    def data_ptr(self) -> Any:
+        if is_asked_by_safetensors():
+            return self._saved().data_ptr() + self.storage_offset() * self.itemsize
+        return Place(self._weight, int(self.storage_offset()))
 
-    data_ptr = untyped_storage = __dlpack__ = _has_no_memory
+    def untyped_storage(self) -> torch.UntypedStorage:
+        if not is_asked_by_safetensors():
+            self._has_no_memory()
+        return self._saved().untyped_storage()
+
+    def _saved(self) -> torch.Tensor:
+        self._copy = copy_for_saving(self._weight)
+        return self._copy
+
+    def _has_no_memory(self, *_: object, **__: object) -> NoReturn:
+        Place(self._weight, 0).refuse()
+
+    __dlpack__ = _has_no_memory
+
+    def __copy__(self) -> "OffloadedTensor":
+        twin = type(self)(self._weight, self._shape)
+        twin.__dict__.update(attributes_of(self))
+        twin.requires_grad_(self.requires_grad)
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "OffloadedTensor":
         if id(self._weight) not in memo:

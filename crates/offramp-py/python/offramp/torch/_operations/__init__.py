@@ -7,14 +7,16 @@ from typing import Any
 import torch
 
 from .._tensor import Handler, OffloadedTensor, Operation
-from . import attention, copies, lookups, products, views, whole, writes
+from . import attention, copies, lookups, products, reductions, views, whole, writes
 
 _BY_NAME: dict[str, Handler] = {
     **attention.HANDLERS,
     **copies.HANDLERS,
     **lookups.HANDLERS,
     **products.HANDLERS,
+    **reductions.HANDLERS,
     **views.HANDLERS,
+    **writes.HANDLERS,
 }
 
 

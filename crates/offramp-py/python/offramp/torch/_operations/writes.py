@@ -1,19 +1,30 @@
 """Operations that write to a weight. They work on a copy, which then replaces its contents."""
 
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .._tensor import OffloadedTensor, Operation
+from .._tensor import Handler, OffloadedTensor, Operation
 from .._weight import Weight, row_length
 from .arguments import offloaded_in, replaced
+
+# A write replaces a whole weight, so two at once would lose one.
+_WRITING = threading.RLock()
 
 
 def write(operation: Operation, *args: Any, **kwargs: Any) -> Any:
     written = list(_written(operation, args, kwargs))
     if not written:
         return NotImplemented
+    with _WRITING:
+        return _write(operation, args, kwargs, written)
+
+
+def _write(
+    operation: Operation, args: Any, kwargs: Any, written: list[OffloadedTensor]
+) -> Any:
     copies: dict[Weight, torch.Tensor] = {}
     for tensor in written:
         if tensor._weight not in copies:
@@ -49,3 +60,14 @@ def _written(operation: Operation, args: Any, kwargs: Any) -> Iterator[Offloaded
         alias = argument.alias_info
         if operation.namespace == "c10d" or alias and alias.is_write:
             yield from offloaded_in(values.get(argument.name))
+
+
+def _set(operation: Operation, target: torch.Tensor, source: torch.Tensor) -> Any:
+    """Parametrizations give a weight its new values this way."""
+    is_alike = (target.shape, target.dtype) == (source.shape, source.dtype)
+    if not isinstance(target, OffloadedTensor) or not is_alike:
+        return NotImplemented
+    return write(torch.ops.aten.copy_.default, target, source)
+
+
+HANDLERS: dict[str, Handler] = {"aten::set_.source_Tensor": _set}
