@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import random
 import threading
 
 import offramp
@@ -198,7 +199,7 @@ def test_autocast_keeps_no_copy_of_the_model(pair, device):
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_compiling_gives_the_right_result(pair, backend):
+def test_compiling_gives_the_right_result(pair, backend, recwarn):
     plain, ours = pair
     torch.compiler.reset()
     compiled = torch.compile(nn.Sequential(ours, nn.Tanh(), ours), backend=backend)
@@ -207,6 +208,7 @@ def test_compiling_gives_the_right_result(pair, backend):
         with torch.no_grad():
             assert_alike(compiled, nn.Sequential(plain, nn.Tanh(), plain))
     assert len(streamed(ours)) == 8
+    assert not [it for it in recwarn if "offramp._native" in str(it.message)]
 
 
 def test_a_whole_graph_cannot_be_compiled(pair, device):
@@ -234,6 +236,18 @@ def test_threads_share_a_model(device):
     for index in range(4):
         for result in results[index]:
             assert_close(result, run(plain, index))
+
+
+def test_layers_can_be_skipped_repeated_and_reordered_after_a_plan(pair, device):
+    rng, values = random.Random(0), torch.randn(3, 256, device=device)
+    for _ in range(20):
+        order = rng.choices(range(8), k=rng.randrange(1, 12))
+        for _ in range(rng.randrange(1, 5)):
+            wanted, got = (
+                nn.Sequential(*(model[it] for it in order))(values) for model in pair
+            )
+            assert_close(got, wanted)
+    assert stats(pair[1])["planned_passes"] > 0
 
 
 def test_a_new_thread_takes_the_plan_over(pair):

@@ -11,7 +11,7 @@ import torch
 from torch.nn.functional import linear
 
 from ._in_tiers import InTiers
-from ._tensor import OffloadedTensor
+from ._tensor import OffloadedTensor, never_compile
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
@@ -79,3 +79,6 @@ def _linear(values: Any, matrix: Any, bias: Any = None) -> torch.Tensor | None:
 
     contents.visit(0, contents.length, whole if len(contents.pieces) == 1 else part)
     return results[0]
+
+
+never_compile(OffloadedMatrix.__torch_function__)

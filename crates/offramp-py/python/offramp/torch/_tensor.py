@@ -209,3 +209,18 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 _LIBRARY.impl(
     "_has_compatible_shallow_copy_type", _may_take_storage, "PythonTLSSnapshot"
 )
+
+
+def never_compile(function: Any) -> None:
+    """Keeps `torch.compile` out of it and its callees, where a graph could capture a lease.
+
+    `torch.compiler.disable` would import the compiler, which takes seconds.
+    """
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(
+        function.__code__, frames._FrameExecStrategy(skip, skip)
+    )
+
+
+never_compile(OffloadedTensor.__torch_dispatch__)
