@@ -11,13 +11,9 @@ pub(crate) struct ModelName {
 
 impl ModelName {
     pub(crate) fn folder(&self) -> Result<PathBuf, offramp::Error> {
-        folder_of(&self.model)
-    }
-}
-
-pub(crate) fn folder_of(model: &str) -> Result<PathBuf, offramp::Error> {
-    match Path::new(model) {
-        folder if folder.is_dir() => Ok(folder.to_owned()),
-        _ => offramp::text::download(model, |_, _, _| {}),
+        match Path::new(&self.model) {
+            folder if folder.is_dir() => Ok(folder.to_owned()),
+            _ => offramp::text::download(&self.model, |_, _, _| {}),
+        }
     }
 }

@@ -5,14 +5,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::cgroup::Cap;
-use crate::model::folder_of;
 use crate::python;
 use crate::samples::{Figure, Samples};
 use crate::streaming::read_rate;
@@ -20,6 +19,9 @@ use crate::weights::{checkpoint_files, evict};
 
 /// Real text, since a mixture that repeats one token would find all its experts in memory.
 const PROMPT: &str = "The history of the printing press begins in";
+const DOWNLOAD: &str = "import huggingface_hub, json, sys
+files = ['config.json', 'tokenizer.json', 'model*.safetensors', '*.index.json']
+print(json.dumps(huggingface_hub.snapshot_download(sys.argv[1], allow_patterns=files)))";
 /// What the cap allows beyond a quarter of the weights, for activations and Python's own objects.
 const CAP_MARGIN_BYTES: u64 = 96 << 20;
 /// accelerate takes seconds for each token.
@@ -147,6 +149,16 @@ impl Race {
         }
         Ok(rates)
     }
+}
+
+/// Offramp's own downloads refuse a model that its decoder cannot run.
+fn folder_of(model: &str) -> Result<PathBuf> {
+    if Path::new(model).is_dir() {
+        return Ok(model.into());
+    }
+    let mut download = Command::new(python::interpreter()?);
+    download.args(["-c", DOWNLOAD, model]).stderr(Stdio::inherit());
+    documents(&mut download)?.pop().context("the download named no folder")
 }
 
 fn script(name: &str, folder: &Path) -> Result<Command> {
