@@ -1,7 +1,7 @@
 """Keeps torch's idle workers from spinning on the cores that transfers need.
 
 After each kernel, GNU OpenMP's workers spin for several milliseconds. With a worker on every core,
-that slows a virtual disk by a third. They sleep at once when OpenMP counts more threads than cores,
+that can cost a virtual disk a third of its speed. They sleep at once when OpenMP counts more threads than cores,
 so a second team is kept parked while weights stream. With cores to spare it changes nothing.
 """
 
