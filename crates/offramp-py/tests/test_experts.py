@@ -122,3 +122,9 @@ def test_weights_that_the_library_rearranges_go_through_a_file(tmp_path, device)
     assert type(extent.source).__name__ == "Conversions"
     ids = tokens(device)
     assert_close(ours(ids).logits, plain(ids).logits)
+    # The checkpoint goes on serving once nothing needs that file.
+    del extent
+    for model in (plain, ours):
+        for layer in model.model.layers:
+            layer.mlp.up_proj.weight.data.mul_(2)
+    assert_close(ours(ids).logits, plain(ids).logits)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import weakref
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -22,16 +23,20 @@ class Conversions:
 
     def __init__(self) -> None:
         self._folder = spill_folder()
-        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            # No writer stays open, since closing one would count as a change to the file.
+            descriptor = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        self._path = f"/proc/self/fd/{descriptor}"
         self._opened: _native.File | None = None
 
     def add(self, name: str, tensor: torch.Tensor) -> "InFiles":
         values = tensor.detach().contiguous().view(-1).view(torch.uint8)
-        start = self._file.seek(0, os.SEEK_END)
         try:
-            self._file.write(values.numpy().data)
-            self._file.write(bytes(-len(values) % 4096))
-            self._file.flush()
+            with open(self._path, "ab") as file:
+                start = file.tell()
+                file.write(values.numpy().data)
+                file.write(bytes(-len(values) % 4096))
         except OSError as cause:
             raise NoSpaceError(
                 f"cannot keep the converted {name} in {self._folder} ({cause.strerror}): "
@@ -43,12 +48,8 @@ class Conversions:
     def opened(self) -> _native.File:
         """The file as it is now. It fails once more has been added."""
         if self._opened is None:
-            self._opened = _native.File(f"/proc/self/fd/{self._file.fileno()}")
+            self._opened = _native.File(self._path)
         return self._opened
-
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
 
 
 class Extent(NamedTuple):
