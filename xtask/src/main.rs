@@ -16,6 +16,7 @@ mod layers;
 mod matrix;
 mod memcheck;
 mod package;
+mod process;
 mod python;
 mod reference;
 mod soak;

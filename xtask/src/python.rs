@@ -2,11 +2,12 @@
 
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use crate::cargo::without_xtasks_variables;
+use crate::process::complete;
 
 const FOLDER: &str = "target/python";
 const REQUIREMENTS: &str = "crates/offramp-py/tests/requirements.txt";
@@ -64,11 +65,4 @@ fn pip(python: &Path, words: &str) -> Command {
     let mut command = Command::new(python);
     command.args(["-m", "pip", "--quiet"]).args(words.split(' '));
     without_xtasks_variables(command)
-}
-
-pub(crate) fn complete(command: &mut Command) -> Result<()> {
-    let status =
-        command.stdout(io::stderr()).status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed");
-    Ok(())
 }

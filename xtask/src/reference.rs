@@ -8,7 +8,8 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::cargo::cargo;
-use crate::python::{complete, interpreter};
+use crate::process::complete;
+use crate::python::interpreter;
 
 const OUTPUT: &str = "target/reference";
 /// Each generator, and the file that its test reads.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::toolkit::Toolkit;
 use super::{ON_ANY_DRIVER, benchmark, cargo_folder, standin_folder, test_programs};
+use crate::process::complete;
 
 const NAME: &str = "offramp-gpu";
 const MAX_BYTES: u64 = 60 << 20;
@@ -33,11 +34,11 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     fs::create_dir_all(folder.join("tests"))?;
     fs::copy("xtask/bundle/run", folder.join("run"))?;
     for (program, name) in programs(options)? {
-        super::run(Command::new("strip").arg(program).arg("-o").arg(folder.join(name)))?;
+        complete(Command::new("strip").arg(program).arg("-o").arg(folder.join(name)))?;
     }
     let tar = |mode| {
         let mut tar = Command::new("tar");
-        super::run(tar.arg(mode).arg(&archive).arg("--directory").arg(&output).arg(NAME))
+        complete(tar.arg(mode).arg(&archive).arg("--directory").arg(&output).arg(NAME))
     };
     tar("-czf")?;
     fs::remove_dir_all(&folder)?;
@@ -76,6 +77,6 @@ fn programs(options: &Options) -> Result<Vec<(PathBuf, PathBuf)>> {
 fn run_on_the_standin(folder: &Path) -> Result<Value> {
     let mut script = Command::new(folder.join("run"));
     script.env_clear().env("PATH", "/usr/bin:/bin").env("LD_LIBRARY_PATH", standin_folder()?);
-    super::run(script.current_dir(folder))?;
+    complete(script.current_dir(folder))?;
     Ok(serde_json::from_slice(&fs::read(folder.join("offramp-gpu.json"))?)?)
 }

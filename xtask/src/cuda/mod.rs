@@ -7,7 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cargo::{cargo, executables};
@@ -52,11 +52,4 @@ fn cargo_folder(name: &str) -> Result<PathBuf> {
     let output = cargo("metadata --no-deps --format-version 1").output()?;
     let metadata: Value = serde_json::from_slice(&output.stdout)?;
     Ok(metadata[name].as_str().with_context(|| format!("cargo reports no {name}"))?.into())
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.stdout(std::io::stderr()).status();
-    ensure!(status.with_context(|| format!("cannot run {program}"))?.success(), "{program} failed");
-    Ok(())
 }

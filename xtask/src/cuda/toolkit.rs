@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{cargo_folder, obstacle};
 use crate::cargo::{cargo, executables};
+use crate::process::complete;
 
 /// A driver cannot load the PTX of a newer compiler, so this is the oldest that the build runs on.
 const PACKAGES: &str = "cuda-version=13.0 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev \
@@ -28,7 +29,7 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let toolkit = Toolkit::install()?;
     if !options.arguments.is_empty() {
-        return super::run(toolkit.cargo("")?.args(&options.arguments));
+        return complete(toolkit.cargo("")?.args(&options.arguments));
     }
     let (program, libraries) = (toolkit.build_cli()?, toolkit.libraries());
     match json {
@@ -60,7 +61,7 @@ impl Toolkit {
                 "--channel=conda-forge",
                 "--prefix",
             ]);
-            super::run(install.arg(&toolkit.0).args(PACKAGES.split_whitespace())).context(
+            complete(install.arg(&toolkit.0).args(PACKAGES.split_whitespace())).context(
                 "cannot install CUDA from conda-forge, which needs micromamba on the PATH",
             )?;
         }

@@ -8,7 +8,8 @@ use regex::Regex;
 
 use super::Outcome;
 use crate::cuda::standin_folder;
-use crate::python::{Wheel, complete, interpreter};
+use crate::process::complete;
+use crate::python::{Wheel, interpreter};
 
 const TESTS: &str = "crates/offramp-py/tests";
 

@@ -14,7 +14,7 @@ from ._division import Need, footprint
 from ._experts import Layer
 from ._in_files import InFiles
 from ._passes import Order
-from ._tiers import Tiers
+from ._tiers import Tiers, alignment
 from ._weight import Contents, Visitor, Weight
 
 # On the CPU, a converted copy that is no larger stays in the cache until it has been used.
@@ -51,7 +51,7 @@ class InTiers(Contents):
         self.router: tuple[_native.Router, Layer] | None = None
         self.expert_length = 0
         self._position: int | None = None
-        self._alignment = max(role.tiers.alignment, dtype.itemsize)
+        self._alignment = alignment(self.device, dtype)
         self._assemblies: dict[tuple[range, torch.dtype], _native.Piece] = {}
 
     @classmethod
@@ -76,21 +76,17 @@ class InTiers(Contents):
 
     @classmethod
     def written(
-        cls,
-        role: Role,
-        dtype: torch.dtype,
-        row: int,
-        seams: Sequence[int],
-        fill: Callable[[torch.Tensor, int], object],
+        cls, role: Role, values: torch.Tensor, row: int, seams: Sequence[int]
     ) -> "InTiers":
-        """In the tiers themselves, where `fill` puts the values from an index on."""
+        """A copy of the flat `values`, in the tiers themselves."""
+        dtype = values.dtype
         runtime = role.tiers.runtime
         bounds = list(_split(seams, row, role.tiers.piece_bytes // dtype.itemsize))
         pieces = []
         for start, stop in pairwise(bounds):
             pieces.append(runtime.create(role.name, (stop - start) * dtype.itemsize))
             (capsule,) = runtime.acquire(pieces[-1:], "h", False, 0)
-            fill(torch.from_dlpack(capsule).view(dtype), start)
+            torch.from_dlpack(capsule).view(dtype).copy_(values[start:stop])
         return cls(role, dtype, row, bounds, pieces, None)
 
     def declare(self) -> None:
@@ -120,12 +116,9 @@ class InTiers(Contents):
     def replaced(self, values: torch.Tensor, row: int) -> "InTiers":
         is_alike = values.numel() == self.length and self.row % row == 0
         each = (self.expert_length if is_alike else 0) or values.numel()
+        seams = range(0, values.numel() + 1, each)
         contents = InTiers.written(
-            self.role,
-            values.dtype,
-            self.row if is_alike else row,
-            range(0, values.numel() + 1, each),
-            lambda out, start: out.copy_(values[start : start + len(out)]),
+            self.role, values, self.row if is_alike else row, seams
         )
         if self.router and is_alike:
             contents.route(self.router[1], each)

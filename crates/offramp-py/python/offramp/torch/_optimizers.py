@@ -28,7 +28,6 @@ class OffloadedOptimizer(torch.optim.Optimizer):
         # These choose among torch's own kernels. With `fused`, `GradScaler` would not unscale.
         kwargs.pop("foreach", None), kwargs.pop("fused", None)
         super().__init__(params, *args, **kwargs)
-        self._step_supports_amp_scaling = False
         self._rules()
 
     @property

@@ -228,7 +228,7 @@ def _stream(found: Sequence[Found], tiers: Tiers) -> dict[nn.Module, Layer]:
             weight = Weight(contents, stored.casts)
         else:
             contents = InTiers.written(
-                role, tensor.dtype, entry.row, seams, _filler(tensor)
+                role, tensor.detach().contiguous().view(-1), entry.row, seams
             )
             weight = Weight(contents)
         if entry.expert_length:
@@ -274,11 +274,6 @@ def _attach(
     return lambda name, file, start, size: source.register(
         name, files[file], start, size
     )
-
-
-def _filler(tensor: torch.Tensor) -> Callable[[torch.Tensor, int], torch.Tensor]:
-    values = tensor.detach().contiguous().view(-1)
-    return lambda out, start: out.copy_(values[start : start + len(out)])
 
 
 def _hold(entry: Found, device: torch.device, is_partial: bool) -> None:

@@ -23,8 +23,6 @@ class Tiers:
     ) -> None:
         self.device, self.division, self._divide = device, divide(budget), divide
         self._is_on_gpu = device.type == "cuda"
-        # cuBLAS and the grouped kernels read 16 bytes at a time.
-        self.alignment = 16 if self._is_on_gpu else 1
         self.piece_bytes = self.division.piece_bytes
         room = self.division.room_bytes
         self.host_bytes = host_bytes if self._is_on_gpu else room
@@ -64,3 +62,8 @@ class Tiers:
             f"{operation} needs all of {names} at once, which a budget of {budget} bytes cannot "
             f"hold: the smallest that works is {smallest_budget(budget, works)} bytes"
         )
+
+
+def alignment(device: torch.device, dtype: torch.dtype) -> int:
+    """What a weight's address must be a multiple of. cuBLAS reads 16 bytes at a time."""
+    return 16 if device.type == "cuda" else dtype.itemsize

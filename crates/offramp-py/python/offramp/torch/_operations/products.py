@@ -162,7 +162,7 @@ def _bmm(operation: Operation, left: torch.Tensor, right: torch.Tensor) -> Any:
     if right.stride(0) == 0:
         result = _multiply(None, left.flatten(0, 1), right[0])
         return result if result is NotImplemented else result.view(shape)
-    if _experts(right):
+    if (matrix := _matrix(right)) and _is_by_experts(matrix, right):
         # Llama 4 gives every expert every token, times zero where it was not chosen.
         is_used = left.flatten(1).any(1).tolist()
         inputs = {expert: left[expert] for expert, used in enumerate(is_used) if used}
@@ -212,12 +212,9 @@ def _grouped_mm(
     return torch.cat(parts)
 
 
-def _experts(stack: torch.Tensor) -> _Matrix | None:
-    matrix = _matrix(stack)
-    if matrix is None or matrix.start:
-        return None
+def _is_by_experts(matrix: _Matrix, stack: torch.Tensor) -> bool:
     each = matrix.contents.expert_length
-    return matrix if each == stack.stride(0) == matrix.rows * matrix.columns else None
+    return not matrix.start and each == stack.stride(0) == matrix.rows * matrix.columns
 
 
 def _by_group(
@@ -226,9 +223,11 @@ def _by_group(
     """Each input times its matrix of the stack."""
     if any(each.shape[1] != stack.shape[1] for each in inputs.values()):
         return None
-    matrix = _experts(stack)
+    matrix = _matrix(stack)
     if matrix is None:
-        if _matrix(stack) is None or stack.stride(0) % _matrix(stack).columns:  # type: ignore[union-attr]
+        return None
+    if not _is_by_experts(matrix, stack):
+        if stack.stride(0) % matrix.columns:
             return None
         return {
             group: _multiply(None, each, stack[group]) for group, each in inputs.items()
