@@ -10,6 +10,8 @@ use crate::cargo::without_xtasks_variables;
 use crate::process::complete;
 
 const FOLDER: &str = "target/python";
+const BYTECODE: &str = "bytecode";
+pub(crate) const TESTS: &str = "crates/offramp-py/tests";
 const REQUIREMENTS: &str = "crates/offramp-py/tests/requirements.txt";
 
 /// `OFFRAMP_PEER_PYTHON`, or an environment with torch and the libraries that the tests use.
@@ -26,6 +28,16 @@ pub(crate) fn interpreter() -> Result<PathBuf> {
         fs::copy(REQUIREMENTS, installed)?;
     }
     Ok(python)
+}
+
+pub(crate) fn bytecode_folder() -> Result<PathBuf> {
+    Ok(path::absolute(FOLDER)?.join(BYTECODE))
+}
+
+/// Puts the tests' version of pytest in `folder`. It is plain Python, for 3.11 and later.
+pub(crate) fn install_pytest(python: &Path, folder: &Path) -> Result<()> {
+    let mut install = pip(python, "install --no-compile pytest --constraint");
+    complete(install.arg(REQUIREMENTS).arg("--target").arg(folder))
 }
 
 /// The wheel, built from the checkout and installed in a folder of its own.
@@ -51,7 +63,11 @@ impl Wheel {
         command.env("OFFRAMP_PEER_PYTHON", &self.python).env("PYTHONPATH", &self.folder);
         // Without compiled modules, importing torch takes several times as long.
         command.env_remove("PYTHONDONTWRITEBYTECODE");
-        command.env("PYTHONPYCACHEPREFIX", self.folder.with_file_name("bytecode"))
+        command.env("PYTHONPYCACHEPREFIX", self.folder.with_file_name(BYTECODE))
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub(crate) fn python(&self) -> Command {

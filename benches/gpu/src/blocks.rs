@@ -1,4 +1,4 @@
-//! Uploads of scattered 32 KiB blocks, as a KV cache makes.
+//! Uploads of small scattered blocks, as a KV cache makes.
 
 use std::iter::zip;
 use std::mem;
@@ -13,10 +13,11 @@ use offramp_transfer::{Engine, Extent, Job, Space};
 
 use crate::link::{addresses, pinned_store};
 
-const BLOCK_BYTES: u64 = 32 << 10;
+const BLOCKS: u64 = 8192;
 const BLOCKS_IN_A_SUBMISSION: usize = 256;
 
 pub(crate) struct Blocks {
+    block_bytes: u64,
     engine: CudaEngine,
     kernels: Kernels,
     sources: Vec<Arc<Extent>>,
@@ -24,32 +25,34 @@ pub(crate) struct Blocks {
 }
 
 /// Every other block of `space`, shuffled, so that no two can be joined.
-fn scatter(space: Space, seed: u64) -> Result<Vec<Extent>> {
-    let starts = (0..space.capacity_bytes()).step_by(2 * BLOCK_BYTES as usize);
+fn scatter(space: Space, block_bytes: u64, seed: u64) -> Result<Vec<Extent>> {
+    let starts = (0..space.capacity_bytes()).step_by(2 * block_bytes as usize);
     let mut blocks = starts
-        .map(|start| space.claim(start..start + BLOCK_BYTES))
+        .map(|start| space.claim(start..start + block_bytes))
         .collect::<Result<Vec<_>, _>>()?;
     fastrand::Rng::with_seed(seed).shuffle(&mut blocks);
     Ok(blocks)
 }
 
 impl Blocks {
-    pub(crate) fn new(device: &Device, bytes: u64) -> Result<Self> {
+    pub(crate) fn new(device: &Device, block_bytes: u64, most_bytes: u64) -> Result<Self> {
+        let bytes = most_bytes.min(BLOCKS * block_bytes);
         let (mut sources, mut rng) = (
-            scatter(Space::new(pinned_store(device, 2 * bytes)?), 1)?,
+            scatter(Space::new(pinned_store(device, 2 * bytes)?), block_bytes, 1)?,
             fastrand::Rng::with_seed(0),
         );
         sources.iter_mut().filter_map(Extent::bytes_mut).for_each(|block| rng.fill(block));
         let mut blocks = Self {
+            block_bytes,
             engine: CudaEngine::new(device)?,
             kernels: Kernels::new(device.context().new_stream()?)?,
             sources: sources.into_iter().map(Arc::new).collect(),
-            targets: scatter(Space::new(CudaStore::new(device, 2 * bytes)?), 2)?,
+            targets: scatter(Space::new(CudaStore::new(device, 2 * bytes)?), block_bytes, 2)?,
         };
         blocks.through_the_engine()?;
         for (source, target) in zip(&blocks.sources, &blocks.targets).step_by(7) {
             let (_, start) = addresses(source, target)?;
-            let found = blocks.kernels.read(start..start + BLOCK_BYTES)?;
+            let found = blocks.kernels.read(start..start + block_bytes)?;
             ensure!(source.bytes() == Some(&found), "a block arrived with the wrong bytes");
         }
         Ok(blocks)
@@ -80,7 +83,7 @@ impl Blocks {
         for (host, gpu) in pairs {
             // SAFETY: both blocks are that long, and nothing else uses them until the stream is idle.
             unsafe {
-                sys::cuMemcpyHtoDAsync_v2(gpu, host, BLOCK_BYTES as usize, stream.cu_stream())
+                sys::cuMemcpyHtoDAsync_v2(gpu, host, self.block_bytes as usize, stream.cu_stream())
             }
             .result()?;
         }
@@ -89,6 +92,6 @@ impl Blocks {
     }
 
     fn rate_since(&self, start: Instant) -> f64 {
-        (self.sources.len() as u64 * BLOCK_BYTES) as f64 / start.elapsed().as_secs_f64()
+        (self.sources.len() as u64 * self.block_bytes) as f64 / start.elapsed().as_secs_f64()
     }
 }

@@ -17,8 +17,8 @@ const PEER: &str = include_str!("../../peers/transformers_decode.py");
 const PROMPT: [&str; 8] = ["6403", "1980", "253", "655", "28", "281", "253", "1165"];
 const ROUNDS: usize = 3;
 const TIMED_TOKENS: usize = 32;
-/// For all of the processes together, so that the bundle ends in time with what it has.
-const TIME_LIMIT: Duration = Duration::from_secs(230);
+/// What the run under `--memory` gets above the smallest limit that works, which is too little for its weights.
+const SPARE_MEMORY_BYTES: u64 = 256 << 20;
 
 #[derive(Args)]
 #[group(id = "decoding")]
@@ -35,92 +35,115 @@ pub(crate) struct Options {
     /// The synthetic model's hidden size, in units of 256. The default makes 2.2 GB of weights
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..=32))]
     width: u8,
+    /// For all of the decoding together, after which it reports what it has
+    #[arg(long, default_value_t = 230)]
+    seconds: u64,
 }
 
-/// What did run stays in `samples` and `notes`, also after a failure.
+struct Contest<'a> {
+    options: &'a Options,
+    folder: &'a Path,
+    weight_bytes: u64,
+    deadline: Instant,
+}
+
+/// Returns why each contestant that failed did. The others go on without it.
 pub(crate) fn measure(
     options: &Options,
     samples: &mut Samples,
     notes: &mut Map<String, Value>,
-) -> Result<()> {
-    let program = options.offramp.as_ref().context("there is no build with candle's kernels")?;
-    let (folder, deadline) = (tempfile::tempdir()?, Instant::now() + TIME_LIMIT);
+) -> Result<Vec<String>> {
+    let (folder, start) = (tempfile::tempdir()?, Instant::now());
     let weight_bytes = checkpoint::write(folder.path(), 256 * usize::from(options.width))?;
-    let mut add = |name: &str, rate: Option<f64>| {
-        let rate = rate.with_context(|| format!("{name} reported no speed"))?;
-        eprintln!("decode {name}: {rate:.1} tokens/s");
-        samples.add(format!("decode {name} tokens/s"), rate);
+    let deadline = start + Duration::from_secs(options.seconds);
+    let contest = Contest { options, folder: folder.path(), weight_bytes, deadline };
+    let mut add = |name: &str, value: Option<f64>| {
+        let value = value.with_context(|| format!("nothing was reported for {name}"))?;
+        eprintln!("{name}: {value:.1}");
+        samples.add(name, value);
         anyhow::Ok(())
     };
-    let ours = |budget| {
-        let mut command = until(deadline, program.as_os_str());
-        command.arg("run").arg(folder.path()).args(["--json", "--device=cuda", "--ignore-eos"]);
+    let rate = |report: &Value| report["median_seconds_per_token"].as_f64().map(f64::recip);
+
+    let (mut resident, mut outcomes) = (Value::Null, [Ok(()), Ok(()), Ok(())]);
+    for _ in 0..ROUNDS {
+        let [ours, torch, peer] = outcomes;
+        let ours = ours.and_then(|()| {
+            if resident.is_null() {
+                resident = contest.in_ram("100%")?;
+                add("decode 100% tokens/s", rate(&resident))?;
+            }
+            let streamed = contest.in_ram("25%")?;
+            let always = notes.entry("equals_resident_run").or_insert(json!(true));
+            *always = json!(streamed["tokens"] == resident["tokens"] && *always == true);
+            add("decode 25% tokens/s", rate(&streamed))
+        });
+        let torch = torch.and_then(|()| {
+            let report = contest.transformers("25%")?;
+            add("torch 25% tokens/s", report["tokens_per_second"].as_f64())?;
+            add("torch streamed GB/s", report["bytes_per_second"].as_f64().map(|rate| rate / 1e9))
+        });
+        let peer = peer.and_then(|()| {
+            let report = contest.transformers("accelerate")?;
+            add("accelerate tokens/s", report["tokens_per_second"].as_f64())
+        });
+        outcomes = [ours, torch, peer];
+    }
+    if outcomes[0].is_ok() {
+        let limited = contest.under_a_memory_limit();
+        let limited =
+            limited.unwrap_or_else(|cause| json!({"holds": false, "reason": format!("{cause:#}")}));
+        notes.insert("memory_limit".into(), limited);
+    }
+    Ok(outcomes.into_iter().filter_map(Result::err).map(|cause| format!("{cause:#}")).collect())
+}
+
+impl Contest<'_> {
+    /// Like the peer, it has every weight in RAM.
+    fn in_ram(&self, budget: &str) -> Result<Value> {
+        self.offramp(budget, &format!("--host-budget={}", 3 * self.weight_bytes / 2))
+    }
+
+    /// What CUDA's libraries take of the host is known only on a card.
+    fn under_a_memory_limit(&self) -> Result<Value> {
+        let refusal = self.offramp("25%", "--memory=1").err().context("one byte was accepted")?;
+        let smallest =
+            refusal.to_string().rsplit(' ').nth(1).and_then(|word| word.parse::<u64>().ok());
+        let limit = smallest.ok_or(refusal)? + SPARE_MEMORY_BYTES;
+        let peak =
+            self.offramp("25%", &format!("--memory={limit}"))?["peak_resident_bytes"].as_u64();
+        Ok(
+            json!({"holds": peak.is_some_and(|peak| peak <= limit), "limit_bytes": limit, "peak_bytes": peak}),
+        )
+    }
+
+    fn offramp(&self, budget: &str, host: &str) -> Result<Value> {
+        let program = self.options.offramp.as_ref();
+        let program = program.context("there is no build with candle's kernels")?;
+        let mut command = self.command(program.as_os_str());
+        command.arg("run").arg(self.folder).args(["--json", "--device=cuda", "--ignore-eos", host]);
         command.args(["--budget", budget, "--prompt-ids", &PROMPT.join(",")]);
         command.arg(format!("--tokens={}", TIMED_TOKENS + 1));
-        // Like the peer, it has every weight in RAM.
-        command.arg(format!("--host-budget={}", weight_bytes + weight_bytes / 8));
-        let folders = [env::var_os("LD_LIBRARY_PATH"), options.libraries.clone()];
+        let folders = [env::var_os("LD_LIBRARY_PATH"), self.options.libraries.clone()];
         let folders = Vec::from_iter(folders.into_iter().flatten().filter(|list| !list.is_empty()));
         report_of("offramp", command.env("LD_LIBRARY_PATH", folders.join(OsStr::new(":"))))
-    };
-    let rate = |report: &Value| report["seconds_per_token"].as_f64().map(f64::recip);
-
-    let resident = ours("100%")?;
-    add("100%", rate(&resident))?;
-    let mut peer = Ok(());
-    for _ in 0..ROUNDS {
-        let streamed = ours("25%")?;
-        add("25%", rate(&streamed))?;
-        let same = streamed["tokens"] == resident["tokens"];
-        let always = notes.entry("equals_resident_run").or_insert(json!(true));
-        *always = json!(same && *always == true);
-        peer = peer.and_then(|()| {
-            let report = transformers("accelerate", options, folder.path(), deadline)?;
-            add("accelerate", report["tokens_per_second"].as_f64())
-        });
     }
-    peer
-}
 
-/// The same with transformers on the Python package, which `PYTHONPATH` or the interpreter must have.
-pub(crate) fn measure_torch(options: &Options, samples: &mut Samples) -> Result<()> {
-    let (folder, deadline) = (tempfile::tempdir()?, Instant::now() + TIME_LIMIT);
-    report_of("the wheel", python(options, deadline).args(["-c", "import offramp; print(0)"]))?;
-    checkpoint::write(folder.path(), 256 * usize::from(options.width))?;
-    for _ in 0..ROUNDS {
-        for engine in ["25%", "accelerate"] {
-            let report = transformers(engine, options, folder.path(), deadline)?;
-            let number = |name| report[name].as_f64().context("transformers reported no speed");
-            samples.add(format!("torch {engine} tokens/s"), number("tokens_per_second")?);
-            if engine != "accelerate" {
-                samples.add("torch streamed GB/s", number("bytes_per_second")? / 1e9);
-            }
-        }
+    /// For a budget, `PYTHONPATH` or the interpreter must have the Python package.
+    fn transformers(&self, engine: &str) -> Result<Value> {
+        let python = self.options.python.clone().or_else(|| env::var_os("OFFRAMP_PEER_PYTHON"));
+        let mut command = self.command(&python.unwrap_or("python3".into()));
+        command.args(["-c", PEER]).arg(self.folder).args([engine, "--gpu", "--prompt-ids"]);
+        let name = format!("transformers with {engine}");
+        report_of(&name, command.args(PROMPT).arg(format!("--tokens={TIMED_TOKENS}")))
     }
-    Ok(())
-}
 
-fn transformers(
-    engine: &str,
-    options: &Options,
-    folder: &Path,
-    deadline: Instant,
-) -> Result<Value> {
-    let mut command = python(options, deadline);
-    command.args(["-c", PEER]).arg(folder).args([engine, "--gpu", "--prompt-ids"]).args(PROMPT);
-    report_of(engine, command.arg(format!("--tokens={TIMED_TOKENS}")))
-}
-
-fn python(options: &Options, deadline: Instant) -> Command {
-    let python = options.python.clone().or_else(|| env::var_os("OFFRAMP_PEER_PYTHON"));
-    until(deadline, &python.unwrap_or("python3".into()))
-}
-
-fn until(deadline: Instant, program: &OsStr) -> Command {
-    let seconds = deadline.saturating_duration_since(Instant::now()).as_secs().max(1);
-    let mut command = Command::new("timeout");
-    command.args(["--verbose", "--kill-after=2", &seconds.to_string()]).arg(program);
-    command
+    fn command(&self, program: &OsStr) -> Command {
+        let seconds = self.deadline.saturating_duration_since(Instant::now()).as_secs().max(1);
+        let mut command = Command::new("timeout");
+        command.args(["--verbose", "--kill-after=2", &seconds.to_string()]).arg(program);
+        command
+    }
 }
 
 fn report_of(name: &str, command: &mut Command) -> Result<Value> {
@@ -143,21 +166,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn our_rates_and_a_difference_in_tokens_are_reported_without_the_peer() {
+    fn our_rates_a_difference_in_tokens_and_a_broken_limit_are_reported_without_the_peer() {
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("offramp");
         let script = r#"#!/bin/sh
             cp -rn "$2" "$0.model"
+            case "$*" in *memory=1\ *) echo "the smallest that works is 100 bytes" >&2; exit 1 ;; esac
             case "$*" in *25%*) time=0.5 token=1 ;; *) time=0.1 token=2 ;; esac
-            echo "{\"seconds_per_token\": $time, \"tokens\": [$token]}""#;
+            echo "{\"median_seconds_per_token\": $time, \"peak_resident_bytes\": 300000000, \"tokens\": [$token]}""#;
         fs::write(&program, script).unwrap();
         fs::set_permissions(&program, Permissions::from_mode(0o700)).unwrap();
         let python = Some("false".into());
-        let options = Options { offramp: Some(program), libraries: None, python, width: 1 };
+        let options =
+            Options { offramp: Some(program), libraries: None, python, width: 1, seconds: 60 };
 
         let (mut samples, mut notes) = (Samples::default(), Map::new());
-        let failure = measure(&options, &mut samples, &mut notes).unwrap_err();
-        assert!(failure.to_string().starts_with("accelerate failed"), "{failure}");
+        let failures = measure(&options, &mut samples, &mut notes).unwrap();
+        assert!(failures.len() == 2 && failures[1].contains("accelerate failed"), "{failures:?}");
+        let limit = json!({"holds": false, "limit_bytes": 268_435_556, "peak_bytes": 300_000_000});
+        assert_eq!(notes["memory_limit"], limit);
         let medians = json!({"decode 100% tokens/s": 10.0, "decode 25% tokens/s": 2.0});
         assert_eq!(samples.results(&crate::FIGURES), json!({"figures": {}, "medians": medians}));
         assert_eq!(notes["equals_resident_run"], false);

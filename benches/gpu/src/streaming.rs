@@ -42,7 +42,7 @@ impl Timing {
 impl Streaming {
     /// Leases with nothing between them, which read or else overwrite.
     pub(crate) fn new(
-        device: &Device,
+        (device, engine): (&Device, CudaEngine),
         bytes: u64,
         tensor_bytes: u64,
         direction: Direction,
@@ -51,7 +51,7 @@ impl Streaming {
         let stream = device.context().new_stream()?;
         let host = pinned_store(device, bytes + GPU_BYTES)?;
         let runtime = Runtime::builder(CudaStore::new(device, GPU_BYTES)?)
-            .tier(host, CudaEngine::new(device)?)
+            .tier(host, engine)
             .build()
             .on_stream(device.stream(stream.clone())?);
         runtime.expect_link(StoreKind::Host, StoreKind::Device, link_bytes_per_second, LATENCY);
@@ -80,8 +80,13 @@ impl Streaming {
         tensor_bytes: u64,
         link_bytes_per_second: f64,
     ) -> Result<Self> {
-        let mut streaming =
-            Self::new(device, bytes, tensor_bytes, Direction::Upload, link_bytes_per_second)?;
+        let mut streaming = Self::new(
+            (device, CudaEngine::new(device)?),
+            bytes,
+            tensor_bytes,
+            Direction::Upload,
+            link_bytes_per_second,
+        )?;
         let steps = (TIMED_PASSES * streaming.steps.len()) as f64;
         let copy_seconds = streaming.time()?.bytes as f64 / link_bytes_per_second;
         streaming.plan(Duration::from_secs_f64(copy_seconds / steps))?;

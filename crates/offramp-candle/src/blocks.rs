@@ -7,6 +7,9 @@ use offramp_transfer::{ALIGNMENT, Checkpoint, StoredTensor, aligned_window};
 
 use crate::{Error, ErrorKind};
 
+/// On a GPU each block is a launch, which takes as long as reading many megabytes there.
+const DEVICE_BLOCK_BYTES: u64 = 128 << 20;
+
 /// What a checkpoint needs of a budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -46,20 +49,29 @@ impl Footprint {
         }
     }
 
-    /// What all of `checkpoint` occupies in another tier when it is split for this budget.
-    #[doc(hidden)]
+    /// The most that `checkpoint` occupies in another tier when it is split for this budget.
     pub fn padded_bytes(checkpoint: &Checkpoint, budget_bytes: u64) -> u64 {
         let limit = block_limit(checkpoint, budget_bytes);
         checkpoint.tensors().values().map(|tensor| RowLayout::of(tensor).padded_bytes(limit)).sum()
     }
 
-    /// The most that one block of a checkpoint of `stored_bytes` may cost: large enough for a disk
-    /// to run at its best, and small enough that several are in flight.
-    #[doc(hidden)]
+    /// At most how many blocks it is then split into on the CPU.
+    pub fn blocks(checkpoint: &Checkpoint, budget_bytes: u64) -> u64 {
+        let limit = block_limit(checkpoint, budget_bytes);
+        checkpoint.tensors().values().map(|tensor| RowLayout::of(tensor).most_blocks(limit)).sum()
+    }
+
+    /// The largest block of a checkpoint of `stored_bytes` on the CPU: large enough for a disk to run
+    /// at its best, and small enough that several are in flight.
     pub fn block_bytes(stored_bytes: u64, budget_bytes: u64) -> u64 {
         // The same for every budget that could be fully resident, even with a tied copy left out.
         let scale = budget_bytes.min(stored_bytes / 2);
         (scale / 8).min((scale / 512).clamp(2 << 20, 16 << 20))
+    }
+
+    /// The largest block on a GPU, given the smaller of its budget and the host's.
+    pub fn device_block_bytes(budget_bytes: u64) -> u64 {
+        DEVICE_BLOCK_BYTES.min(budget_bytes / 4)
     }
 
     /// Refuses a budget below the smallest that works.
@@ -119,6 +131,22 @@ impl RowLayout {
         self.blocks(limit).map(|rows| self.cost(rows)).sum()
     }
 
+    /// No fewer than [`blocks`](Self::blocks) gives, and quick to find.
+    fn most_blocks(self, limit: u64) -> u64 {
+        self.rows.div_ceil(self.rows_within(limit)) as u64
+    }
+
+    /// How many rows cost at most `limit` wherever they start, or else one.
+    fn rows_within(self, limit: u64) -> usize {
+        let room = (limit - limit % ALIGNMENT).saturating_sub(ALIGNMENT);
+        Self::rounded((room as usize / self.row_bytes.max(1)).max(1))
+    }
+
+    /// cuBLAS's fastest kernels want a multiple of eight.
+    fn rounded(rows: usize) -> usize {
+        if rows >= 64 { rows - rows % 8 } else { rows }
+    }
+
     /// Runs of rows that each cost at most `limit`, or are a single row.
     pub(crate) fn blocks(self, limit: u64) -> impl Iterator<Item = Range<usize>> {
         let mut next = 0;
@@ -126,9 +154,7 @@ impl RowLayout {
             let first = Some(next).filter(|&first| first < self.rows)?;
             let room = (limit - limit % ALIGNMENT).max(self.cost(first..first + 1))
                 - self.bytes(first..first).start % ALIGNMENT;
-            let count = room as usize / self.row_bytes;
-            // cuBLAS's fastest kernels want a multiple of eight.
-            next = self.rows.min(first + if count >= 64 { count - count % 8 } else { count });
+            next = self.rows.min(first + Self::rounded(room as usize / self.row_bytes));
             Some(first..next)
         })
     }
@@ -150,6 +176,7 @@ mod tests {
             let limit = rng.u64(..40_000);
             let blocks: Vec<_> = layout.blocks(limit).collect();
             assert!(blocks.iter().cloned().flatten().eq(0..layout.rows));
+            assert!(blocks.len() as u64 <= layout.most_blocks(limit));
             let first_row = |rows: &Range<usize>| layout.cost(rows.start..rows.start + 1);
             assert!(
                 blocks.iter().all(|rows| layout.cost(rows.clone()) <= limit.max(first_row(rows)))

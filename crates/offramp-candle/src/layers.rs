@@ -71,10 +71,10 @@ impl Linear {
     }
 
     /// The same with candle's kernels.
-    pub(crate) fn on_device(&self, inputs: &Tensor) -> candle_core::Result<Tensor> {
+    pub(crate) fn on_device(&self, inputs: &Tensor) -> Result<Tensor, Error> {
         let outputs = self.weight.multiply(inputs)?;
         match &self.bias {
-            Some(bias) => outputs.broadcast_add(&bias.vector(&outputs)?),
+            Some(bias) => Ok(outputs.broadcast_add(&bias.vector()?.to_dtype(outputs.dtype())?)?),
             None => Ok(outputs),
         }
     }

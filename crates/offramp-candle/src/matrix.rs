@@ -3,9 +3,9 @@
 use std::fmt::{self, Debug};
 use std::iter::zip;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use candle_core::Device;
+use candle_core::{Device, Tensor};
 use offramp_sched::{Runtime, SourceId, TensorId};
 use offramp_transfer::{ALIGNMENT, SourceFile};
 
@@ -37,6 +37,8 @@ pub(crate) struct Matrix {
     pub(crate) name: String,
     pub(crate) element: Element,
     pub(crate) layout: RowLayout,
+    /// Whether it has one dimension, as a norm's weight or a bias has.
+    pub(crate) is_vector: bool,
     pub(crate) storage: Storage,
 }
 
@@ -62,10 +64,12 @@ pub(crate) struct Offloaded {
     pub(crate) runtime: Runtime,
     pub(crate) source: Arc<Source>,
     pub(crate) blocks: Vec<(Range<usize>, TensorId)>,
-    /// Whether the whole checkpoint fits, so that a row's block is worth loading with it.
+    /// Whether the whole checkpoint fits a compute tier in host memory.
     pub(crate) all_fits: bool,
     /// Where candle computes with it, unless our own kernel does.
     pub(crate) device: Option<Device>,
+    /// A vector's values there.
+    pub(crate) copy: OnceLock<Tensor>,
 }
 
 impl Matrix {
@@ -73,13 +77,44 @@ impl Matrix {
         self.layout.row_bytes / self.element.bytes()
     }
 
-    /// The tensors that [`for_each_block`](Self::for_each_block) leases, in order.
-    pub(crate) fn block_ids(&self) -> impl Iterator<Item = TensorId> {
+    /// The tensors that one use of it leases, in order.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = TensorId> {
         let blocks = match &self.storage {
-            Storage::Offloaded(offloaded) => &offloaded.blocks[..],
-            Storage::InMemory { .. } => &[],
+            Storage::Offloaded(offloaded) if !self.is_copied() => &offloaded.blocks[..],
+            _ => &[],
         };
         blocks.iter().map(|(_, id)| *id)
+    }
+
+    /// Where candle computes with it, unless our own kernel does.
+    pub(crate) fn device(&self) -> Option<&Device> {
+        match &self.storage {
+            Storage::Offloaded(offloaded) => offloaded.device.as_ref(),
+            Storage::InMemory { .. } => None,
+        }
+    }
+
+    /// Whether it is a vector on a device. Leasing one would cost more than its few kilobytes.
+    pub(crate) fn is_copied(&self) -> bool {
+        self.is_vector && self.device().is_some()
+    }
+
+    /// Loads its blocks into host memory, if they stay there.
+    pub(crate) fn load_in_host(&self) -> Result<(), Error> {
+        match &self.storage {
+            Storage::Offloaded(offloaded) if self.stays_in_host(offloaded) => {
+                let Offloaded { runtime, blocks, .. } = offloaded;
+                let load = |(_, id): &(_, TensorId)| runtime.acquire_aside([id.read().in_host()]);
+                Ok(blocks.iter().try_for_each(|block| load(block).map(drop))?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether host memory has room for all of it, so that a row's block is worth loading with the row.
+    fn stays_in_host(&self, Offloaded { runtime, blocks, all_fits, .. }: &Offloaded) -> bool {
+        let bytes = || blocks.iter().map(|(rows, _)| self.layout.cost(rows.clone())).sum();
+        *all_fits || runtime.is_on_device() && runtime.spare_host_bytes() >= bytes()
     }
 
     /// Visits every row, one block and one step of the open pass at a time.
@@ -124,11 +159,11 @@ impl Matrix {
                 });
             }
         };
-        let Offloaded { runtime, blocks, all_fits, .. } = offloaded;
-        let mut absent = Vec::new();
+        let Offloaded { runtime, blocks, .. } = offloaded;
+        let (stays, mut absent) = (self.stays_in_host(offloaded), Vec::new());
         for (row, output) in wanted {
             let (rows, id) = &blocks[blocks.partition_point(|(rows, _)| rows.end <= row)];
-            let lease = if *all_fits {
+            let lease = if stays {
                 Some(runtime.acquire_aside([id.read().in_host()])?)
             } else {
                 runtime.try_acquire([id.read().in_host()])?
@@ -139,7 +174,8 @@ impl Matrix {
             }
         }
         let max_cost = (self.layout.row_bytes as u64).next_multiple_of(ALIGNMENT) + ALIGNMENT;
-        let batch = ((runtime.spare_bytes() / max_cost / 2) as usize).clamp(1, MAX_ROWS_AT_ONCE);
+        let batch =
+            ((runtime.spare_host_bytes() / max_cost / 2) as usize).clamp(1, MAX_ROWS_AT_ONCE);
         absent.chunks_mut(batch).try_for_each(|batch| self.read_rows(offloaded, batch))
     }
 

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Debug, Display};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use candle_core::{Device, Tensor};
 use offramp_sched::Runtime;
@@ -46,6 +46,7 @@ impl Weights {
     ///
     /// For a GPU, which needs the `candle-cuda` feature, the runtime's compute tier must be that GPU's
     /// memory with a host tier behind it. Products are then in the stored type, on candle's stream.
+    /// Biases and the decoder's norms are copied there once, outside the budget.
     pub fn on_device(
         runtime: &Runtime,
         checkpoint: Checkpoint,
@@ -91,7 +92,10 @@ impl Weights {
         footprint.check_budget(budget.min(behind))?;
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
         let files = checkpoint.files().cloned().collect();
-        let block_limit = block_limit(&checkpoint, budget).min(behind / 8);
+        let block_limit = match device {
+            Some(_) => Footprint::device_block_bytes(budget.min(behind)),
+            None => block_limit(&checkpoint, budget),
+        };
         let store = checkpoint.into_store();
         let engine = DiskEngine::new(&store).map_err(|cause| Error::new(ErrorKind::Io, cause))?;
         let source =
@@ -122,6 +126,18 @@ impl Weights {
         let (path, tensors) = (checkpoint.path().to_owned(), checkpoint.tensors().clone());
         let (backing, files) = (Backing::Files(files), checkpoint.files().cloned().collect());
         Ok(Self { path, tensors, files, backing, in_use: Mutex::default() })
+    }
+
+    /// Splits the tensors that are asked for from now on into blocks of at most `bytes`, if that is
+    /// less than its budget allows.
+    ///
+    /// A GPU rounds a product by its shape, so two budgets give the same bits when their blocks are the same.
+    #[must_use]
+    pub fn with_block_bytes(mut self, bytes: u64) -> Self {
+        if let Backing::Runtime { block_limit, .. } = &mut self.backing {
+            *block_limit = bytes.min(*block_limit);
+        }
+        self
     }
 
     /// The layer stored as `{prefix}.weight`, with `{prefix}.bias` if the checkpoint has one.
@@ -226,6 +242,7 @@ impl Weights {
                     blocks: Vec::new(),
                     all_fits,
                     device: device.clone(),
+                    copy: OnceLock::new(),
                 };
                 for rows in layout.blocks(block_limit) {
                     offloaded.blocks.push((
@@ -236,7 +253,8 @@ impl Weights {
                 Storage::Offloaded(offloaded)
             }
         };
-        let matrix = Arc::new(Matrix { name: name.into(), element, layout, storage });
+        let is_vector = stored.shape.len() == 1;
+        let matrix = Arc::new(Matrix { name: name.into(), element, layout, is_vector, storage });
         in_use.insert(name.into(), Arc::downgrade(&matrix));
         Ok(matrix)
     }

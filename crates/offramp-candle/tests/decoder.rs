@@ -369,3 +369,32 @@ fn exported_keys_and_values_stand_in_for_their_prefill() {
         assert_close(&wanted, &to.forward(&PROMPT[9..], &mut restored).unwrap());
     }
 }
+
+#[test]
+fn clones_of_a_context_on_a_device_go_their_own_ways() {
+    let [model, ..] = models();
+    let (ours, (theirs, _)) = (model.in_memory(), with_candles_kernels(&model));
+    let mut first = Context::default();
+    theirs.forward(&PROMPT[..5], &mut first).unwrap();
+    let mut second = first.clone();
+    theirs.forward(&PROMPT[5..7], &mut first).unwrap();
+    theirs.forward(&[9, 9, 9], &mut second).unwrap();
+    let wanted = ours.forward(&PROMPT, &mut Context::default()).unwrap();
+    assert_close(&theirs.forward(&PROMPT[7..], &mut first).unwrap(), &wanted);
+}
+
+#[test]
+fn on_a_device_a_resident_model_has_one_step_for_each_matrix_and_equal_blocks_give_equal_bits() {
+    let [_, _, model] = models();
+    let run = |budget, block_bytes| {
+        let runtime = Runtime::builder(HostStore::new(budget).unwrap()).build();
+        let weights = Weights::on_device(&runtime, model.checkpoint(), &Device::Cpu).unwrap();
+        let decoder = Decoder::new(&model.config, &weights.with_block_bytes(block_bytes)).unwrap();
+        decoder.preload();
+        runtime.record(1);
+        let bits = logit_bits(&decoder, &PROMPT, PROMPT.len());
+        (runtime.recording().unwrap().trace.steps().len(), bits)
+    };
+    assert_eq!(run(1 << 20, u64::MAX).0, 3 * 7 + 1);
+    assert_eq!(run(1 << 20, 16 << 10), run(64 << 10, u64::MAX));
+}

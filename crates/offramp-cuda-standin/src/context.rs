@@ -48,13 +48,20 @@ impl Driver {
         self.contexts[&device].fault.check().map(|()| device)
     }
 
+    /// Refuses a call on a stream of another context than the thread's. A real driver may or may not.
+    pub(crate) fn refuse_unless_current(&self, stream: Handle) -> Status {
+        let device = self.streams.get(&stream).map(|stream| stream.device);
+        let is_elsewhere = device.is_some_and(|device| FIRST_CONTEXT + device != current_handle());
+        refuse_if(is_elsewhere, INVALID_CONTEXT)
+    }
+
     pub(crate) fn device_of(&self, context: Handle) -> Status<usize> {
         let device = context.wrapping_sub(FIRST_CONTEXT);
         require(self.contexts.contains_key(&device), INVALID_CONTEXT, "no live context")?;
         Ok(device)
     }
 
-    fn device(&self, index: c_int) -> Status<usize> {
+    pub(crate) fn device(&self, index: c_int) -> Status<usize> {
         let exists = u64::try_from(index).is_ok_and(|index| index < self.controls.get("devices"));
         refuse_if(!exists, INVALID_DEVICE).map(|()| index as usize)
     }
@@ -63,6 +70,7 @@ impl Driver {
     fn destroy_context(&mut self, device: usize) {
         self.await_streams_of(device);
         self.contexts.remove(&device);
+        self.pools.remove(&device);
         self.streams.retain(|_, stream| stream.device != device);
         self.events.retain(|_, event| event.device != device);
         self.allocations.retain(|_, held| held.device != device);
@@ -79,6 +87,7 @@ entry_points! {
         require(flags == 0, INVALID_VALUE, "the flags must be 0")?;
         refuse_if(driver.controls.get("devices") == 0, NO_DEVICE)?;
         driver.initialised = true;
+        crate::exit::watch();
         Ok(())
     }
 
@@ -109,8 +118,8 @@ entry_points! {
     fn cuDeviceGetAttribute(driver, out: Out<c_int>, attribute: c_int, device: c_int) {
         driver.device(device)?;
         let value = match attribute {
-            // Unified addressing, host registration, and compute capability 9.0.
-            41 | 99 => 1,
+            // Unified addressing, host registration, memory pools, and compute capability 9.0.
+            41 | 99 | 115 => 1,
             75 => 9,
             91 => driver.controls.get("host_pointers"),
             124 => driver.controls.get("dma_buf"),
@@ -167,7 +176,10 @@ entry_points! {
     }
 
     fn cuCtxSynchronize(driver) {
-        driver.current().map(|device| driver.await_streams_of(device))
+        let device = driver.current()?;
+        driver.trim_pool(device);
+        driver.await_streams_of(device);
+        Ok(())
     }
 
     fn cuCtxEnablePeerAccess(driver, peer: Handle, flags: c_uint) {

@@ -10,11 +10,13 @@ use fastrand::Rng;
 use crate::driver::DRIVER;
 use crate::status::{Code, Refusal, Status};
 
-const DEFAULTS: [(&str, u64); 10] = [
+const DEFAULTS: [(&str, u64); 11] = [
     ("seed", 0),
     ("max_delay_micros", 200),
     // Added to the time of every copy.
     ("copy_micros", 0),
+    // How long the process lives on after the driver has shut down.
+    ("exit_micros", 0),
     ("version", 13000),
     ("devices", 2),
     ("memory_bytes", 4 << 30),

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::context::Context;
 use crate::control::Controls;
 use crate::memory::{Allocation, Registration};
+use crate::pool::Pool;
 use crate::status::{Code, NOT_INITIALIZED, Refusal, Status, require};
 use crate::stream::{Event, Mark, Stream};
 
@@ -21,8 +22,10 @@ pub(crate) type Handle = usize;
 pub(crate) struct Driver {
     pub(crate) controls: Controls,
     pub(crate) initialised: bool,
+    pub(crate) has_shut_down: bool,
     /// Each device's primary context, by its index.
     pub(crate) contexts: HashMap<usize, Context>,
+    pub(crate) pools: HashMap<usize, Pool>,
     pub(crate) allocations: BTreeMap<u64, Arc<Allocation>>,
     pub(crate) registrations: BTreeMap<u64, Arc<Registration>>,
     pub(crate) streams: HashMap<Handle, Stream>,
@@ -43,6 +46,8 @@ impl Driver {
 
 pub(crate) fn call(name: &str, body: impl FnOnce(&mut Driver) -> Status) -> Code {
     let mut driver = DRIVER.lock();
+    driver.abort_if_shut_down(name);
+    driver.controls.count("calls", 1);
     let may_run = driver.initialised || ["cuInit", "cuDriverGetVersion"].contains(&name);
     let status = require(may_run, NOT_INITIALIZED, "cuInit has not succeeded")
         .and_then(|()| driver.controls.injected_failure(name))

@@ -7,8 +7,8 @@ use crate::control::text_at;
 use crate::driver::{Driver, Handle};
 use crate::memory::Place;
 use crate::status::{
-    Code, ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_PTX, INVALID_VALUE, NOT_FOUND, Out, Refusal,
-    Status, give, require,
+    Code, ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_PTX, INVALID_VALUE, MISALIGNED_ADDRESS,
+    NOT_FOUND, Out, Refusal, Status, give, require,
 };
 
 /// Queues a kernel on a stream. The parameters must be those of its PTX.
@@ -42,7 +42,7 @@ impl Driver {
     }
 }
 
-/// `offramp-cuda/src/testing/multiply_add.ptx`.
+/// `offramp-testing/src/cuda/multiply_add.ptx`.
 unsafe fn multiply_add(driver: &mut Driver, parameters: Parameters, stream: Handle) -> Status {
     // SAFETY: all five parameters are 64 bits wide.
     let [target, source, bytes, factor, nanos] =
@@ -70,8 +70,11 @@ unsafe fn multiply_add(driver: &mut Driver, parameters: Parameters, stream: Hand
 unsafe fn accumulate(driver: &mut Driver, parameters: Parameters, stream: Handle) -> Status {
     // SAFETY: the parameters are two addresses and a 32-bit count.
     let (sums, terms, count) =
-        unsafe { (parameters.get(0), parameters.get(1), parameters.get::<u32>(2)) };
-    let operands = driver.operands([sums, terms], u64::from(count) * 4);
+        unsafe { (parameters.get::<u64>(0), parameters.get::<u64>(1), parameters.get::<u32>(2)) };
+    let operands = match (sums | terms).is_multiple_of(4) {
+        true => driver.operands([sums, terms], u64::from(count) * 4),
+        false => Err(MISALIGNED_ADDRESS),
+    };
     let run = move || {
         let operands = operands?;
         let [sums, terms] = operands.each_ref().map(|place| place.pointer().cast::<f32>());

@@ -108,6 +108,16 @@ impl Driver {
         Ok(place)
     }
 
+    pub(crate) fn allocate(&mut self, bytes: u64) -> Status<u64> {
+        let device = self.current()?;
+        require(bytes > 0, INVALID_VALUE, "the size is 0")?;
+        refuse_if(bytes > self.free_bytes(device), OUT_OF_MEMORY)?;
+        let held = Allocation::new(device, bytes).or(Err(Refusal::Plain(OUT_OF_MEMORY)))?;
+        let address = held.address;
+        self.allocations.insert(address, held.into());
+        Ok(address)
+    }
+
     fn free_bytes(&self, device: usize) -> u64 {
         let held = self.allocations.values().filter(|held| held.device == device);
         self.controls.get("memory_bytes").saturating_sub(held.map(|held| held.bytes).sum())
@@ -121,13 +131,7 @@ entry_points! {
     }
 
     fn cuMemAlloc_v2(driver, out: Out<u64>, bytes: u64) {
-        let device = driver.current()?;
-        require(bytes > 0, INVALID_VALUE, "the size is 0")?;
-        refuse_if(bytes > driver.free_bytes(device), OUT_OF_MEMORY)?;
-        let held = Allocation::new(device, bytes).or(Err(Refusal::Plain(OUT_OF_MEMORY)))?;
-        give(out, held.address)?;
-        driver.allocations.insert(held.address, held.into());
-        Ok(())
+        give(out, driver.allocate(bytes)?)
     }
 
     fn cuMemFree_v2(driver, address: u64) {

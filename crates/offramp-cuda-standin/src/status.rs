@@ -20,6 +20,7 @@ pub(crate) const ILLEGAL_ADDRESS: Code = 700;
 pub(crate) const PEER_ACCESS_ALREADY_ENABLED: Code = 704;
 pub(crate) const ALREADY_REGISTERED: Code = 712;
 pub(crate) const NOT_REGISTERED: Code = 713;
+pub(crate) const MISALIGNED_ADDRESS: Code = 716;
 pub(crate) const NOT_SUPPORTED: Code = 801;
 
 #[derive(Debug)]

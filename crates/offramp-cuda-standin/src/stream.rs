@@ -38,6 +38,7 @@ pub(crate) struct Stream {
 pub(crate) struct Event {
     pub(crate) device: usize,
     recorded: Option<Mark>,
+    is_blocking: bool,
 }
 
 /// A place in a stream's queue.
@@ -174,6 +175,7 @@ entry_points! {
 
     fn cuStreamSynchronize(driver, stream: Handle) {
         let end = driver.stream_in_turn(stream)?.end.clone();
+        driver.trim_pool(driver.current()?);
         driver.awaited.push(end);
         Ok(())
     }
@@ -184,6 +186,7 @@ entry_points! {
 
     fn cuStreamWaitEvent(driver, stream: Handle, event: Handle, flags: c_uint) {
         require(flags == 0, INVALID_VALUE, "these flags are valid only during a capture")?;
+        driver.refuse_unless_current(stream)?;
         let recorded = driver.event(event)?.recorded.clone();
         let stream = driver.stream_in_turn(stream)?;
         recorded.into_iter().for_each(|mark| stream.hold_until(mark));
@@ -193,7 +196,7 @@ entry_points! {
     fn cuEventCreate(driver, out: Out<Handle>, flags: c_uint) {
         let (device, handle) = (driver.current()?, driver.new_handle());
         require(flags <= 3, INVALID_VALUE, "unknown flags")?;
-        driver.events.insert(handle, Event { device, recorded: None });
+        driver.events.insert(handle, Event { device, recorded: None, is_blocking: flags & 1 == 1 });
         give(out, handle)
     }
 
@@ -202,6 +205,7 @@ entry_points! {
     }
 
     fn cuEventRecord(driver, event: Handle, stream: Handle) {
+        driver.refuse_unless_current(stream)?;
         let stream = driver.stream_in_turn(stream)?;
         let (device, end) = (stream.device, stream.end.clone());
         let event = driver.event(event)?;
@@ -215,7 +219,9 @@ entry_points! {
     }
 
     fn cuEventSynchronize(driver, event: Handle) {
-        let recorded = driver.event(event)?.recorded.clone();
+        let Event { recorded, is_blocking, .. } = driver.event(event)?;
+        let (recorded, kind) = (recorded.clone(), if *is_blocking { "sleeps" } else { "spins" });
+        driver.controls.count(kind, 1);
         driver.awaited.extend(recorded);
         Ok(())
     }

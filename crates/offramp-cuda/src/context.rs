@@ -1,28 +1,38 @@
 //! Calling the driver in one context, from any thread.
 
+use std::cell::Cell;
 use std::fmt::{self, Debug};
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::CudaContext;
 use offramp_sys::cuda::{
+    CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE,
     CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUcontext, CUevent, CUresult, Functions,
 };
 use parking_lot::Mutex;
 
 use crate::driver::{Driver, is_sticky};
+use crate::exit::unless_exiting;
 use crate::{Error, ErrorKind};
+
+thread_local! {
+    /// Whether this thread has been found with no context. A disk's never gets one, so such a thread is not asked again.
+    static HAD_NO_CONTEXT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Every handle that this crate makes holds its context, and so never outlives it.
 pub(crate) struct Context {
     pub(crate) driver: Driver,
+    handle: usize,
     /// Such as `cuda:0`.
     pub(crate) name: String,
-    /// Events that no fence is using, as addresses.
-    pub(crate) idle_events: Mutex<Vec<usize>>,
+    /// Events that no fence is using, as addresses: those that spin, and those that sleep.
+    pub(crate) idle_events: Mutex<[Vec<usize>; 2]>,
     /// The first sticky error.
     lost: OnceLock<Error>,
-    pub(crate) cudarc: Arc<CudaContext>,
+    pub(crate) cudarc: ManuallyDrop<Arc<CudaContext>>,
 }
 
 impl Context {
@@ -30,15 +40,16 @@ impl Context {
         let name = format!("cuda:{}", cudarc.ordinal());
         Arc::new(Self {
             driver,
+            handle: cudarc.cu_ctx() as usize,
             name,
             idle_events: Mutex::default(),
             lost: OnceLock::new(),
-            cudarc,
+            cudarc: ManuallyDrop::new(cudarc),
         })
     }
 
     pub(crate) fn handle(&self) -> CUcontext {
-        self.cudarc.cu_ctx().cast()
+        self.handle as CUcontext
     }
 
     /// Makes `call` with this context current, and leaves the thread's own as it was.
@@ -47,10 +58,13 @@ impl Context {
     pub(crate) fn code_of(&self, call: impl FnOnce(&Functions) -> CUresult) -> CUresult {
         let (functions, mut current) = (self.driver.functions, ptr::null_mut());
         // SAFETY: the context is live, and what is pushed is popped.
-        unsafe {
-            (functions.cuCtxGetCurrent)(&mut current);
-            if current == self.handle() {
-                return call(functions);
+        let code = unless_exiting(|| unsafe {
+            if !HAD_NO_CONTEXT.get() {
+                (functions.cuCtxGetCurrent)(&mut current);
+                if current == self.handle() {
+                    return call(functions);
+                }
+                HAD_NO_CONTEXT.set(current.is_null());
             }
             let pushed = (functions.cuCtxPushCurrent_v2)(self.handle());
             if pushed != CUDA_SUCCESS {
@@ -59,7 +73,24 @@ impl Context {
             let code = call(functions);
             (functions.cuCtxPopCurrent_v2)(&mut current);
             code
+        });
+        code.unwrap_or(CUDA_ERROR_DEINITIALIZED)
+    }
+
+    /// The same for a call on an event or a created stream. Those name their own context, so the call
+    /// does the same under any other, or else is refused. It is tried first as the thread is.
+    pub(crate) fn code_on_handle(&self, call: impl Fn(&Functions) -> CUresult) -> CUresult {
+        match unless_exiting(|| call(self.driver.functions)) {
+            None => CUDA_ERROR_DEINITIALIZED,
+            Some(CUDA_ERROR_INVALID_CONTEXT | CUDA_ERROR_INVALID_HANDLE) => self.code_of(call),
+            Some(code) => code,
         }
+    }
+
+    /// Makes this context current for good, on a thread of our own.
+    pub(crate) fn adopt_thread(&self) {
+        // SAFETY: the context is live, and the thread's calls hold it.
+        unless_exiting(|| unsafe { (self.driver.functions.cuCtxSetCurrent)(self.handle()) });
     }
 
     /// As `code_of`, unless the context is lost. `purpose` completes "cannot".
@@ -108,10 +139,17 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        for &event in self.idle_events.lock().iter() {
+        for &event in self.idle_events.lock().iter().flatten() {
             // SAFETY: the event is of this context, and nothing else refers to it.
             self.code_of(|driver| unsafe { (driver.cuEventDestroy_v2)(event as CUevent) });
         }
+        // SAFETY: nothing uses the field after this.
+        let cudarc = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.cudarc) });
+        // cudarc would otherwise make it current for good.
+        self.code_of(|_| {
+            drop(ManuallyDrop::into_inner(cudarc));
+            CUDA_SUCCESS
+        });
     }
 }
 

@@ -1,15 +1,19 @@
 use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 use offramp_mr::Registrar;
-use offramp_sys::cuda::{CUdevice, CUresult};
+use offramp_sys::cuda::{
+    CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_SUCCESS,
+    CUdevice, CUresult, Functions,
+};
 use offramp_transfer::Stream;
 
 use crate::context::Context;
 use crate::driver::{Driver, no_such_device};
-use crate::fence::CallerStream;
 use crate::registrar::HostRegistrar;
+use crate::stream::CallerStream;
 use crate::{Error, ErrorKind};
 
 /// One GPU, in one CUDA context. Clones share everything.
@@ -34,6 +38,7 @@ impl Device {
     /// Opens a GPU's primary context, which is the one that candle and CUDA's runtime use.
     ///
     /// `index` is CUDA's, which `CUDA_VISIBLE_DEVICES` changes and which need not be `nvidia-smi`'s.
+    /// The thread's current context stays as it was.
     pub fn open(index: usize) -> Result<Self, Error> {
         let driver = Driver::start()?;
         let count = driver.device_count()?;
@@ -41,11 +46,12 @@ impl Device {
             let finding = format!("there is no cuda:{index}: CUDA finds {count}, numbered from 0");
             return Err(no_such_device(&finding));
         }
-        Self::join(CudaContext::new(index).map_err(|cause| {
+        let context = driver.keeping_current(|| CudaContext::new(index)).map_err(|cause| {
             let cause = driver.describe(cause.0 as CUresult);
             let remedy = "`nvidia-smi` shows whether another process has filled or reserved it";
             Error::new(ErrorKind::Io, format!("cannot open cuda:{index}: {cause}. {remedy}"))
-        })?)
+        })?;
+        Self::join(context)
     }
 
     /// Works in the caller's context, and changes none of its settings.
@@ -104,6 +110,25 @@ impl Device {
         self.registrar.limit(bytes);
     }
 
+    /// Lets the GPU's default pool, from which cudarc and candle allocate, keep up to `bytes` when
+    /// the process waits for the GPU. CUDA starts at zero, so that each token's activations are mapped again.
+    pub fn keep_pooled_memory(&self, mut bytes: u64) -> Result<(), Error> {
+        let Functions { cuDeviceGetDefaultMemPool: find, cuMemPoolSetAttribute: set, .. } =
+            *self.context.driver.functions;
+        let has_pools = self.context.supports(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+        let Some((find, set)) = find.zip(set).filter(|_| has_pools) else { return Ok(()) };
+        let mut pool = ptr::null_mut();
+        // SAFETY: the first call has a place for its result, and this attribute is 64 bits wide.
+        self.context.call("set its pool's threshold", |_| unsafe {
+            match find(&mut pool, self.context.cudarc.cu_device()) {
+                CUDA_SUCCESS => {
+                    set(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut bytes).cast())
+                }
+                code => code,
+            }
+        })
+    }
+
     /// The caller's stream, for a scheduler to order its leases on. A default stream will do.
     pub fn stream(&self, stream: Arc<CudaStream>) -> Result<Arc<dyn Stream>, Error> {
         if stream.context().cu_ctx() != self.context().cu_ctx() {
@@ -112,8 +137,7 @@ impl Device {
                 self.context.name
             )));
         }
-        let (handle, context) = (stream.cu_stream() as usize, self.context.clone());
-        Ok(Arc::new(CallerStream { handle, _owner: Some(stream), context }))
+        Ok(Arc::new(CallerStream::owning(self.context.clone(), stream)))
     }
 
     /// As [`stream`](Self::stream), for the `CUstream` of another library. Zero is the default stream.
@@ -122,7 +146,8 @@ impl Device {
     ///
     /// It must be a stream of this device's context, and live whenever a lease on it begins or ends.
     pub unsafe fn raw_stream(&self, handle: usize) -> Arc<dyn Stream> {
-        Arc::new(CallerStream { handle, _owner: None, context: self.context.clone() })
+        // SAFETY: the caller's promise. A scheduler uses such a stream only at those times.
+        Arc::new(unsafe { CallerStream::borrowing(self.context.clone(), handle) })
     }
 }
 

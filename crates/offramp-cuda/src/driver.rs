@@ -35,7 +35,10 @@ impl Driver {
             return Err(Error::new(ErrorKind::OldDriver, format!("{message}. {UPGRADE}")));
         }
         let remedy = match started {
-            CUDA_SUCCESS => return Ok(driver),
+            CUDA_SUCCESS => {
+                crate::exit::watch();
+                return Ok(driver);
+            }
             CUDA_ERROR_NO_DEVICE => return Err(no_such_device("CUDA finds no GPU")),
             CUDA_ERROR_STUB_LIBRARY => "Take the toolkit's `stubs` folder out of LD_LIBRARY_PATH",
             CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => "Restart the machine after a driver's upgrade",
@@ -57,13 +60,31 @@ impl Driver {
         }
     }
 
+    /// Runs `work`, and then gives the thread back the context that it had. cudarc makes its own
+    /// current when it opens one.
+    pub(crate) fn keeping_current<T>(self, work: impl FnOnce() -> T) -> T {
+        let mut before = ptr::null_mut();
+        // SAFETY: the call needs only a place for its result.
+        unsafe { (self.functions.cuCtxGetCurrent)(&mut before) };
+        let (result, mut after) = (work(), ptr::null_mut());
+        // SAFETY: as above, and whoever made that context current keeps it alive.
+        unsafe {
+            (self.functions.cuCtxGetCurrent)(&mut after);
+            if after != before {
+                (self.functions.cuCtxSetCurrent)(before);
+            }
+        }
+        result
+    }
+
     pub(crate) fn describe(self, code: CUresult) -> String {
         let mut text = ptr::null();
         // SAFETY: the driver gives a static C string, or null for a code that it does not know.
-        let text = unsafe {
+        let text = crate::exit::unless_exiting(|| unsafe {
             (self.functions.cuGetErrorString)(code, &mut text);
             if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
-        };
+        });
+        let text = text.unwrap_or(c"the process is exiting");
         format!("{} (CUDA error {code})", text.to_string_lossy())
     }
 }

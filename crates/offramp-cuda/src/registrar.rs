@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use offramp_mr::{Error, ErrorKind, Registrar, Registration};
-use offramp_sys::cuda::{CU_MEMHOSTREGISTER_PORTABLE, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED};
+use offramp_sys::cuda::{
+    CU_MEMHOSTREGISTER_PORTABLE, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
+    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY,
+};
 use parking_lot::Mutex;
 
 use crate::context::Context;
@@ -66,7 +69,14 @@ impl Registrar for HostRegistrar {
                     CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED => {
                         ". Pass memory that is not pinned yet"
                     }
-                    _ => ". Lower the host budget, or raise the limit that `ulimit -l` shows",
+                    // The driver pins on its own account, and does not consult `ulimit -l`.
+                    CUDA_ERROR_OUT_OF_MEMORY => {
+                        ". Lower the host budget: it must fit the free RAM, the cgroup's limit and, under WSL 2, what Windows lets a GPU pin"
+                    }
+                    CUDA_ERROR_INVALID_VALUE => {
+                        ". The driver takes only so much in one call, and only ordinary writable memory: lower the host budget, or `Device::limit_registrations`"
+                    }
+                    _ => ". This kernel or sandbox may not let the driver pin pages: `dmesg` may say why",
                 };
                 Error::new(ErrorKind::Registration, format!("{cause}{remedy}"))
             },

@@ -79,6 +79,7 @@ def streams(driver, monkeypatch):
         if view.device_type != CUDA:
             return from_dlpack(capsule)
         data, address, stream = bytearray(view.shape[0]), view.address, streams[0]
+        assert address % 256 == 0
         host = ctypes.addressof(ctypes.c_char.from_buffer(data))
         driver.call("cuMemcpyDtoHAsync_v2", host, address, len(data), stream)
         driver.call("cuStreamSynchronize", stream)

@@ -10,7 +10,7 @@ use crate::passes::PassId;
 use crate::state::{Loans, State};
 use crate::tensor::gather;
 use crate::waiters::Caller;
-use crate::{Error, ErrorKind, Lease, Runtime, Use};
+use crate::{Error, Lease, Runtime, Use};
 
 const MAX_PREFETCHED_TOGETHER: usize = 32;
 
@@ -23,7 +23,7 @@ impl Runtime {
         self.lease(&gather(uses), true, None)
     }
 
-    /// As [`acquire`](Self::acquire), and it fails with [`ErrorKind::TimedOut`] after `timeout`.
+    /// As [`acquire`](Self::acquire), and it fails with [`TimedOut`](crate::ErrorKind::TimedOut) after `timeout`.
     ///
     /// A step that has timed out has not been taken, so asking again stays on the plan.
     pub fn acquire_within(
@@ -44,7 +44,7 @@ impl Runtime {
         self.lease(&gather(uses), false, None)
     }
 
-    /// As [`acquire_aside`](Self::acquire_aside), and it fails with [`ErrorKind::TimedOut`] after `timeout`.
+    /// As [`acquire_aside`](Self::acquire_aside), and it fails with [`TimedOut`](crate::ErrorKind::TimedOut) after `timeout`.
     pub fn acquire_aside_within(
         &self,
         uses: impl IntoIterator<Item = impl Borrow<Use>>,
@@ -108,6 +108,7 @@ impl Runtime {
 
     #[inline]
     pub(crate) fn validate(&self, state: &State, uses: &[Use]) -> Result<(), Error> {
+        state.require_no_panic()?;
         if state.memory.device_address.is_some()
             && self.stream.is_none()
             && state.memory.tier_of(uses) == 0
@@ -158,12 +159,14 @@ impl Runtime {
         let loans = lent_or_queued.or_else(|(id, since)| {
             let answer = self.shared.wait_until(deadline, |state| state.waiters.collect(id));
             self.shared.change(|state| {
-                let answer = answer.or_else(|| state.withdraw(id)).unwrap_or_else(|| {
-                    if step.and_then(|(pass, _)| state.passes.follower_of(pass)).is_none() {
-                        state.keep_loading(uses);
-                    }
-                    Err(timed_out())
-                });
+                let answer = answer
+                    .or_else(|cause| state.withdraw(id).ok_or(cause))
+                    .unwrap_or_else(|cause| {
+                        if step.and_then(|(pass, _)| state.passes.follower_of(pass)).is_none() {
+                            state.keep_loading(uses);
+                        }
+                        Err(cause)
+                    });
                 self.count_stall(state, thread, since);
                 if let Some((pass, index)) = step.filter(|_| answer.is_err()) {
                     state.passes.fail_step(pass, index, uses);
@@ -180,10 +183,6 @@ impl Runtime {
         self.log_wait(state, thread, stall);
         state.passes.discount(self.pass, thread, stall);
     }
-}
-
-pub(crate) fn timed_out() -> Error {
-    Error::new(ErrorKind::TimedOut, "the lease was not ready in the time given")
 }
 
 pub(crate) fn current_thread() -> ThreadId {
@@ -209,6 +208,7 @@ impl<'a> Future for Acquire<'a> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (runtime, mut id, thread) = (self.runtime, self.request.clone()?, current_thread());
         let loans = runtime.shared.change(|state| {
+            state.require_no_panic()?;
             if let Some(answer) = state.waiters.collect(id) {
                 answer.and_then(|_| state.memory.validate(&self.uses))?;
                 // It has had its turn in the queue, so it does not yield to those behind it.

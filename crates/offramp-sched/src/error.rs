@@ -30,6 +30,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The planner found no plan, or the checker refused it.
     Plan,
+    /// A policy, an engine or the runtime itself panicked on a transfer's thread. Every later lease fails too.
+    Panicked,
 }
 
 impl Error {

@@ -8,14 +8,12 @@ use crate::{Error, Runtime};
 impl Runtime {
     /// What no plan is using of the compute tier, and of the host tier behind a device.
     pub fn spare_bytes(&self) -> u64 {
-        self.shared.read(|State { memory, passes, .. }| {
-            let spare = (0..=memory.host_tier().min(memory.last)).map(|tier| {
-                let regions = passes.followers().map(|follower| &follower.schedule.regions[tier]);
-                memory.tiers[tier].capacity()
-                    - regions.map(|region| region.end - region.start).sum::<u64>()
-            });
-            spare.min().unwrap_or(0)
-        })
+        self.shared.read(|state| spare_in(state, 0).min(spare_in(state, state.memory.host_tier())))
+    }
+
+    /// What no plan is using of the tier that lends [host memory](crate::Use::in_host).
+    pub fn spare_host_bytes(&self) -> u64 {
+        self.shared.read(|state| spare_in(state, state.memory.host_tier()))
     }
 
     /// Has plans leave `bytes` more [spare](Self::spare_bytes), for a workload whose leases are not
@@ -36,6 +34,12 @@ impl Runtime {
         let count = count.min((self.budget_bytes() / footprint / 4) as usize);
         self.shared.change(|state| state.memory.clear_ahead(footprint, count));
     }
+}
+
+fn spare_in(State { memory, passes, .. }: &State, tier: usize) -> u64 {
+    let tier = tier.min(memory.last);
+    let regions = passes.followers().map(|follower| &follower.schedule.regions[tier]);
+    memory.tiers[tier].capacity() - regions.map(|region| region.end - region.start).sum::<u64>()
 }
 
 /// Room that plans leave alone, from [`Runtime::set_aside`], until this is dropped.

@@ -15,15 +15,24 @@ use crate::{Error, Runtime};
 
 /// Tensors held in the compute tier, in the order in which they were asked for.
 ///
-/// Like a lock guard it stays on its thread, which is how a deadlock is told from a wait. If that
-/// thread panics, the tensors that it was writing are left without contents.
-/// [`into_owned`](Self::into_owned) frees it from the thread and from the runtime's borrow.
+/// # Protocol
 ///
-/// A tensor from a source is aligned in memory as it is in its file, which may be not at all. A
-/// created one starts on a page.
+/// 1. [`Runtime::acquire`] waits until all of the tensors are in place and no other lease conflicts.
+/// 2. While the lease lives, nothing evicts them. Reads are shared, and a write is exclusive.
+/// 3. Dropping it ends it. If its thread is panicking, the tensors that it wrote are left without contents.
+///
+/// Like a lock guard it stays on its thread, which is how a deadlock is told from a wait.
+/// [`into_owned`](Self::into_owned) frees it from the thread and from the runtime's borrow.
 ///
 /// On a device, a lease covers the work that is queued on the runtime's stream while it lives. That
 /// work runs after the tensors have arrived, and their memory is not reused until it has ended.
+///
+/// # Alignment
+///
+/// A created tensor starts on a page. In host memory, one from a source is aligned as it is in its
+/// file, which may be not at all. On a device it starts at a multiple of
+/// [256 bytes](offramp_transfer::DEVICE_ALIGNMENT), if the device's engines
+/// [copy parts](offramp_transfer::Engine::copies_parts), as Offramp's own do.
 #[derive(Debug)]
 pub struct Lease<'a, Holder = OneThread> {
     runtime: Cow<'a, Runtime>,
@@ -72,13 +81,15 @@ impl<'a> Lease<'a> {
         let (thread, was_panicking) = (Some(thread), thread::panicking());
         let lease = Self { runtime, loans, thread, pass, was_panicking, holder: PhantomData };
         let runtime = &*lease.runtime;
-        if let Some((_, stream)) = &runtime.stream {
-            let ordered = lease.loans.iter().try_for_each(|loan| {
+        if let Some(ordered) = &runtime.stream {
+            let queued = lease.loans.iter().try_for_each(|loan| {
                 let Held::Device { after, stale, .. } = &loan.held else { return Ok(()) };
-                after.iter().try_for_each(|fence| stream.wait_for(&**fence))?;
-                stale.iter().try_for_each(|stale| stream.zero(stale.0.store(), stale.1.clone()))
+                after.iter().try_for_each(|fence| ordered.wait_for(&**fence))?;
+                stale
+                    .iter()
+                    .try_for_each(|stale| ordered.stream.zero(stale.0.store(), stale.1.clone()))
             });
-            ordered.map_err(|cause| runtime.shared.change(|state| state.lose_device(&cause)))?;
+            queued.map_err(|cause| runtime.shared.change(|state| state.lose_device(&cause)))?;
         }
         Ok(lease)
     }
@@ -224,12 +235,11 @@ impl<Holder> Drop for Lease<'_, Holder> {
         self.loans.iter_mut().for_each(zero_if_stale);
         let whole = self.was_panicking || !thread::panicking();
         let on_device = matches!(self.loans.first(), Some(Loan { held: Held::Device { .. }, .. }));
-        let released = self
-            .runtime
-            .stream
-            .as_ref()
-            .filter(|_| on_device)
-            .map(|(serial, stream)| (*serial, stream.record()));
+        let released = self.runtime.stream.as_ref().filter(|_| on_device).map(|ordered| {
+            // A tensor that has been lent from this place before is likely to stay there.
+            let is_new = |loan: &Loan| matches!(loan.held, Held::Device { is_first: true, .. });
+            (ordered.serial, ordered.fence(self.loans.iter().any(is_new)))
+        });
         self.runtime.shared.change(|state| {
             match &released {
                 Some((serial, Ok(fence))) => {

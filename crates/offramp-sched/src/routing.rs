@@ -4,7 +4,7 @@ use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::acquire::{current_thread, timed_out};
+use crate::acquire::current_thread;
 use crate::memory::removed_router;
 use crate::routes::Next;
 use crate::state::{Loans, State};
@@ -145,9 +145,9 @@ impl Routing {
             let woken = runtime
                 .shared
                 .wait_until(deadline, |state| (!state.routes.is_awaited(id)).then_some(()));
-            if woken.is_none() {
+            if let Err(cause) = woken {
                 runtime.shared.change(|state| runtime.count_stall(state, thread, since));
-                return Err(timed_out());
+                return Err(cause);
             }
         };
         let (loans, _) =

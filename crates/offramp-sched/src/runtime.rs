@@ -5,10 +5,10 @@ use std::time::Duration;
 use offramp_mr::Registrar;
 use offramp_transfer::{HostStore, Space, StoreKind, Stream};
 
+use crate::ordering::LeaseStream;
 use crate::passes::PassId;
 use crate::shared::Shared;
 use crate::state::State;
-use crate::tensor::next_serial;
 use crate::{Builder, Error, ErrorKind, Stats, TensorId};
 
 /// Keeps tensors across tiers, and lends them out in the first. Clones share one runtime.
@@ -17,8 +17,7 @@ use crate::{Builder, Error, ErrorKind, Stats, TensorId};
 #[derive(Clone, Debug)]
 pub struct Runtime {
     pub(crate) shared: Arc<Shared>,
-    /// With a number that tells it from other streams.
-    pub(crate) stream: Option<(u64, Arc<dyn Stream>)>,
+    pub(crate) stream: Option<Arc<LeaseStream>>,
     /// The pass whose steps this handle's leases are, on any thread.
     pub(crate) pass: Option<PassId>,
 }
@@ -41,7 +40,7 @@ impl Runtime {
     pub fn on_stream(&self, stream: Arc<dyn Stream>) -> Self {
         Self {
             shared: self.shared.clone(),
-            stream: self.is_on_device().then(|| (next_serial(), stream)),
+            stream: self.is_on_device().then(|| LeaseStream::new(stream)),
             pass: self.pass,
         }
     }

@@ -1,7 +1,8 @@
 //! The lock around the state, and the work that must wait until it is released.
 
 use std::mem;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use offramp_plan::Planner;
@@ -9,7 +10,9 @@ use offramp_transfer::Job;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::memory::Outgoing;
+use crate::ordering::recorded;
 use crate::state::State;
+use crate::{Error, ErrorKind};
 
 /// Work on every tensor takes the lock for this many at a time.
 pub(crate) const TENSORS_PER_TURN: usize = 256;
@@ -72,32 +75,37 @@ impl Shared {
         result
     }
 
-    /// Sleeps until `collect` has a result. It must not change anything that others wait for.
-    fn wait<T>(&self, collect: impl FnMut(&mut State) -> Option<T>) -> T {
-        self.wait_until(None, collect).expect("without a deadline it ends only with a result")
-    }
-
-    /// As [`wait`](Self::wait), and it looks again whenever a transfer ends.
-    pub(crate) fn watch<T>(&self, collect: impl FnMut(&mut State) -> Option<T>) -> T {
+    /// As [`wait_until`](Self::wait_until) with no deadline, and it looks again whenever a transfer ends.
+    pub(crate) fn watch<T>(
+        &self,
+        collect: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T, Error> {
         self.state.lock().watchers += 1;
-        let result = self.wait(collect);
+        let result = self.wait_until(None, collect);
         self.state.lock().watchers -= 1;
         result
     }
 
-    /// As [`wait`](Self::wait), and `None` once `deadline` has passed.
+    /// Sleeps until `collect` has a result, `deadline` has passed or an engine's thread has panicked.
+    /// `collect` must not change anything that others wait for.
     pub(crate) fn wait_until<T>(
         &self,
         deadline: Option<Instant>,
         mut collect: impl FnMut(&mut State) -> Option<T>,
-    ) -> Option<T> {
+    ) -> Result<T, Error> {
         let mut state = self.state.lock();
         loop {
-            match (collect(&mut state), deadline) {
-                (Some(result), _) => return Some(result),
-                (None, None) => self.news.wait(&mut state),
-                (None, Some(deadline)) if Instant::now() >= deadline => return None,
-                (None, Some(deadline)) => _ = self.news.wait_until(&mut state, deadline),
+            if let Some(result) = collect(&mut state) {
+                return Ok(result);
+            }
+            state.require_no_panic()?;
+            match deadline {
+                None => self.news.wait(&mut state),
+                Some(deadline) if Instant::now() >= deadline => {
+                    let message = "the lease was not ready in the time given";
+                    return Err(Error::new(ErrorKind::TimedOut, message));
+                }
+                Some(deadline) => _ = self.news.wait_until(&mut state, deadline),
             }
         }
     }
@@ -111,23 +119,32 @@ impl Shared {
     }
 
     fn job(self: &Arc<Self>, outgoing: Outgoing) -> Job {
-        let Outgoing { tensor, source, target, urgent, after, feeds_device, .. } = outgoing;
+        let Outgoing { tensor, source, target, skipped, urgent, after, feeds_device, .. } =
+            outgoing;
         let shared = Arc::downgrade(self);
         let job = Job::with_callback(source, target, move |completion| {
-            if let Some(shared) = shared.upgrade() {
-                shared.change(|state| state.complete(tensor, completion));
-            }
+            Self::hear(&shared, |state| state.complete(tensor, completion));
         });
-        let mut job =
-            job.expect("replicas are of one length, and sources are never targets").after(after);
+        let job = job.expect("replicas are of one length, and sources are never targets");
+        let mut job = job.skipping(skipped[0], skipped[1]).after(after.into_iter().map(recorded));
         if feeds_device {
             let shared = Arc::downgrade(self);
             job = job.on_enqueued(move |fence| {
-                if let Some(shared) = shared.upgrade() {
-                    shared.change(|state| state.memory.enqueued(tensor, fence));
-                }
+                Self::hear(&shared, |state| state.memory.enqueued(tensor, fence));
             });
         }
         if urgent { job.urgent() } else { job }
+    }
+
+    /// Makes a change on an engine's thread. No caller would see a panic there, so all are told of it.
+    fn hear(shared: &Weak<Self>, change: impl FnOnce(&mut State)) {
+        let Some(shared) = shared.upgrade() else { return };
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| shared.change(change))) {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            let wakers = shared.state.lock().note_panic(text);
+            shared.news.notify_all();
+            wakers.into_iter().for_each(|waker| waker.wake());
+        }
     }
 }

@@ -59,7 +59,7 @@ impl Runtime {
         let tier = self.shared.watch(|state| {
             moving.retain(|&index| state.memory.is_moving_from(source, index));
             moving.is_empty().then(|| state.memory.take_source(source))
-        });
+        })?;
         // Outside the lock, since an engine may wait for its threads.
         drop(tier);
         Ok(())

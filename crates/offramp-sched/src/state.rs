@@ -1,5 +1,6 @@
 //! Everything behind the lock, and the one loop that serves it after every event.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use offramp_transfer::Completion;
@@ -25,6 +26,8 @@ pub(crate) struct State {
     pub(crate) has_news: bool,
     /// How many threads wait for something that any transfer's end may bring.
     pub(crate) watchers: usize,
+    /// Set once a transfer's end could not be dealt with. Nothing is served after that.
+    panic: Option<Error>,
 }
 
 impl State {
@@ -38,6 +41,7 @@ impl State {
             stall: Duration::ZERO,
             has_news: false,
             watchers: 0,
+            panic: None,
         }
     }
 
@@ -71,10 +75,25 @@ impl State {
         error
     }
 
+    /// Stops the runtime, and returns the wakers of the futures that wait for it.
+    pub(crate) fn note_panic(&mut self, text: &str) -> Vec<Waker> {
+        let message =
+            format!("the runtime has stopped, since a transfer's thread panicked: {text}");
+        self.panic.get_or_insert(Error::new(ErrorKind::Panicked, message));
+        self.waiters.take_wakers()
+    }
+
+    #[inline]
+    pub(crate) fn require_no_panic(&self) -> Result<(), Error> {
+        self.panic.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
     /// Does everything that the latest event has made possible.
     #[inline]
     pub(crate) fn pump(&mut self) {
-        if !self.waiters.is_empty() || self.routes.has_work() || self.passes.has_work() {
+        if (!self.waiters.is_empty() || self.routes.has_work() || self.passes.has_work())
+            && self.panic.is_none()
+        {
             self.serve_all();
         }
     }

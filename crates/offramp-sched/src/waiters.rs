@@ -92,6 +92,11 @@ impl Waiters {
         id
     }
 
+    pub(crate) fn take_wakers(&mut self) -> Vec<Waker> {
+        let waiting = self.waiting.iter_mut().filter_map(|waiter| waiter.waker.take());
+        waiting.chain(mem::take(&mut self.to_wake)).collect()
+    }
+
     pub(crate) fn collect(&mut self, id: u64) -> Option<Result<Loans, Error>> {
         let position = self.answered.iter().position(|(answered, _)| *answered == id)?;
         Some(self.answered.swap_remove(position).1)

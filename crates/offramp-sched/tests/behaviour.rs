@@ -368,3 +368,34 @@ fn a_recording_has_every_step_inside_a_stay_and_can_be_planned_again() {
     let plan = offramp_plan::CyclicPlanner::default().plan(&saved, &machine).unwrap();
     offramp_plan::check(&plan, &saved, &machine).unwrap();
 }
+
+#[test]
+fn a_panic_on_a_transfers_thread_fails_those_who_wait_and_every_later_lease() {
+    /// The second of its two hops is submitted by the thread that ends the first.
+    #[derive(Debug)]
+    struct Panicking;
+
+    impl offramp_transfer::Engine for Panicking {
+        fn mode(&self) -> String {
+            "panics".into()
+        }
+
+        fn submit(&self, jobs: Vec<offramp_transfer::Job>) {
+            // Dropping them would end them.
+            std::mem::forget(jobs);
+            panic!("out of order");
+        }
+    }
+
+    let runtime = Runtime::builder(common::host(1)).tier(common::host(1), Panicking).build();
+    let file = tempfile::NamedTempFile::new_in(common::FOLDER).unwrap();
+    std::fs::write(&file, [1; 100]).unwrap();
+    let store = offramp_transfer::DiskStore::read_only(&[file.path()], Default::default()).unwrap();
+    let engine = offramp_transfer::DiskEngine::new(&store).unwrap();
+    let tensor = runtime.register("t", runtime.attach(store, engine).unwrap(), 0..100).unwrap();
+    for _ in 0..2 {
+        let error = runtime.acquire([tensor.read()]).unwrap_err();
+        assert!(error.kind() == ErrorKind::Panicked && error.to_string().ends_with("out of order"));
+    }
+    runtime.preload();
+}

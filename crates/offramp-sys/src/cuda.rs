@@ -16,24 +16,33 @@ pub type CUdeviceptr = u64;
 pub type CUcontext = *mut c_void;
 pub type CUstream = *mut c_void;
 pub type CUevent = *mut c_void;
+pub type CUmemoryPool = *mut c_void;
 
 pub const CUDA_SUCCESS: CUresult = 0;
+pub const CUDA_ERROR_INVALID_VALUE: CUresult = 1;
 pub const CUDA_ERROR_OUT_OF_MEMORY: CUresult = 2;
+pub const CUDA_ERROR_DEINITIALIZED: CUresult = 4;
 pub const CUDA_ERROR_STUB_LIBRARY: CUresult = 34;
 pub const CUDA_ERROR_NO_DEVICE: CUresult = 100;
+pub const CUDA_ERROR_INVALID_CONTEXT: CUresult = 201;
+pub const CUDA_ERROR_INVALID_HANDLE: CUresult = 400;
 pub const CUDA_ERROR_NOT_READY: CUresult = 600;
 pub const CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: CUresult = 704;
 pub const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: CUresult = 712;
 pub const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: CUresult = 803;
 
 pub const CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM: c_int = 91;
+pub const CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: c_int = 115;
 pub const CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
 pub const CU_EVENT_BLOCKING_SYNC: c_uint = 1;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 pub const CU_MEMCPY_SRC_ACCESS_ORDER_STREAM: c_uint = 1;
 pub const CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
+pub const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: c_uint = 4;
 pub const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_uint = 1;
 pub const CU_STREAM_NON_BLOCKING: c_uint = 1;
+/// As an address. It and the handles below it name default streams, of whichever context is current.
+pub const CU_STREAM_PER_THREAD: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -98,6 +107,7 @@ functions! {
         cuDeviceGetAttribute(*mut c_int, c_int, CUdevice);
         cuDeviceCanAccessPeer(*mut c_int, CUdevice, CUdevice);
         cuCtxGetCurrent(*mut CUcontext);
+        cuCtxSetCurrent(CUcontext);
         cuCtxPushCurrent_v2(CUcontext);
         cuCtxPopCurrent_v2(*mut CUcontext);
         cuCtxSynchronize();
@@ -123,6 +133,8 @@ functions! {
         cuEventSynchronize(CUevent);
     }
     optional {
+        cuDeviceGetDefaultMemPool(*mut CUmemoryPool, CUdevice);
+        cuMemPoolSetAttribute(CUmemoryPool, c_uint, *mut c_void);
         cuMemGetHandleForAddressRange(*mut c_void, CUdeviceptr, usize, c_uint, u64);
         // CUDA 12.8. The last pointer receives the index of a copy that was refused.
         cuMemcpyBatchAsync(

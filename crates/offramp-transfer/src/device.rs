@@ -8,7 +8,17 @@ use std::sync::Arc;
 
 use crate::{Error, Store};
 
-/// A point in a device's work, such as a CUDA event. Once reached, it stays reached.
+/// A tensor that a scheduler lends on a device starts at a multiple of this, as kernels expect.
+pub const DEVICE_ALIGNMENT: u64 = 256;
+
+/// A point in a device's work, such as a CUDA event.
+///
+/// # Protocol
+///
+/// A [`Stream`] records a fence after the work that it has queued. The fence is reached when that
+/// work has ended, and then stays reached. Whatever must come after the work waits for the fence:
+/// another stream with [`Stream::wait_for`], a job with [`Job::after`](crate::Job::after), and a
+/// thread with [`wait`](Self::wait). An error means that nobody knows what became of the work.
 pub trait Fence: Any + Debug + Send + Sync {
     /// Whether all the work before it has ended.
     fn is_reached(&self) -> Result<bool, Error>;
@@ -27,6 +37,12 @@ pub trait Stream: Debug + Send + Sync {
 
     /// Queues work that fills a range of offsets in `store` with zeros.
     fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), Error>;
+
+    /// Whether it is one queue for every thread, and lives as long as this value. A scheduler then
+    /// records a fence for a resident tensor only once something has to wait for it.
+    fn can_record_later(&self) -> bool {
+        false
+    }
 }
 
 /// A [`Store`](crate::Store) that is one range of a device's memory.
@@ -37,7 +53,7 @@ pub trait Stream: Debug + Send + Sync {
 /// not change, and its capacity from there must be device memory that nothing else uses. A store
 /// that is named `cuda:N` must be on that GPU.
 pub unsafe trait DeviceMemory {
-    /// The device's address of the store's first byte.
+    /// The device's address of the store's first byte, which should be a multiple of [`DEVICE_ALIGNMENT`].
     fn address(&self) -> u64;
 
     /// The whole store as a dma-buf, for another device to register. An error says why not.

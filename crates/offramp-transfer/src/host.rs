@@ -109,6 +109,10 @@ impl Engine for HostEngine {
         // If the thread is gone, the jobs drop here and report themselves abandoned.
         let _ = self.jobs.send(jobs);
     }
+
+    fn copies_parts(&self) -> bool {
+        true
+    }
 }
 
 /// Starts a detached thread. An engine never joins its threads: one of them may be dropping it.

@@ -1,5 +1,6 @@
 use std::fmt::{self, Debug};
 use std::mem;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -16,6 +17,12 @@ pub trait Engine: Debug + Send + Sync {
     /// engine is dropped first or does not know the job's stores. An engine that reaches a device's
     /// memory touches neither extent before [`Job::fences`] are reached.
     fn submit(&self, jobs: Vec<Job>);
+
+    /// Whether it copies from [`Job::source_range`] to [`Job::target_range`], and not always whole
+    /// extents. A scheduler then has it align tensors on their way into a device.
+    fn copies_parts(&self) -> bool {
+        false
+    }
 }
 
 /// One copy from a shared source to a target that the job owns.
@@ -30,10 +37,20 @@ pub trait Engine: Debug + Send + Sync {
 /// }
 /// ```
 ///
+/// # Protocol
+///
+/// 1. The caller makes the job and gives it to an [`Engine`].
+/// 2. The engine waits for the job's [`fences`](Self::fences), or has a device wait for them.
+/// 3. An engine that writes a device may report the job as [`enqueued`](Self::enqueued).
+/// 4. The engine ends it once: with [`finish`](Self::finish) when nothing will touch its extents
+///    again, or with [`abandon`](Self::abandon) when something may.
+///
 /// Dropping a job unfinished quarantines its target for good, because a device may still write it.
 pub struct Job {
     // `None` only after the job has ended.
     parts: Option<Parts>,
+    /// The bytes that are left out at the start of the source, and of the target.
+    skipped: [u64; 2],
     urgent: bool,
     fences: Vec<Arc<dyn Fence>>,
     on_enqueued: Option<OnEnqueued>,
@@ -54,7 +71,7 @@ impl Job {
         Ok((Self::with_callback(source, target, on_end)?, ticket))
     }
 
-    /// A job that calls `on_end` exactly once, on the thread that ends it.
+    /// A job that calls `on_end` exactly once, on the thread that ends it. That thread outlives a panic in it.
     pub fn with_callback(
         source: Arc<Extent>,
         target: Extent,
@@ -69,10 +86,40 @@ impl Job {
         }
         Ok(Self {
             parts: Some(Parts { source, target, on_end: Box::new(on_end) }),
+            skipped: [0; 2],
             urgent: false,
             fences: Vec::new(),
             on_enqueued: None,
         })
+    }
+
+    /// Leaves out the first `source_bytes` of the source and the first `target_bytes` of the target,
+    /// and copies until either ends. It is only for an engine that [copies parts](Engine::copies_parts).
+    ///
+    /// # Panics
+    ///
+    /// If that would leave nothing to copy.
+    pub fn skipping(mut self, source_bytes: u64, target_bytes: u64) -> Self {
+        assert!(source_bytes.max(target_bytes) < self.target().len_bytes());
+        self.skipped = [source_bytes, target_bytes];
+        self
+    }
+
+    /// How many bytes it copies.
+    pub fn len_bytes(&self) -> u64 {
+        self.target().len_bytes() - self.skipped[0].max(self.skipped[1])
+    }
+
+    /// The offsets that it reads in the source's store.
+    pub fn source_range(&self) -> Range<u64> {
+        let start = self.source().offset() + self.skipped[0];
+        start..start + self.len_bytes()
+    }
+
+    /// The offsets that it writes in the target's store.
+    pub fn target_range(&self) -> Range<u64> {
+        let start = self.target().offset() + self.skipped[1];
+        start..start + self.len_bytes()
     }
 
     /// Asks the engine to start this job before those that it has queued.
@@ -127,17 +174,21 @@ impl Job {
         &self.parts().target
     }
 
-    /// The source's and the target's bytes, each if it is in host memory.
+    /// The bytes to read and those to write, each if they are in host memory.
     pub fn host_bytes(&mut self) -> (Option<&[u8]>, Option<&mut [u8]>) {
-        self.parts.as_mut().map_or((None, None), |job| (job.source.bytes(), job.target.bytes_mut()))
+        let len = self.len_bytes() as usize;
+        let [read, written] = self.skipped.map(|skipped| skipped as usize..skipped as usize + len);
+        self.parts.as_mut().map_or((None, None), |Parts { source, target, .. }| {
+            (source.bytes().map(|all| &all[read]), target.bytes_mut().map(|all| &mut all[written]))
+        })
     }
 
-    /// Ends the job with the number of bytes copied. Any number but the whole length is a failure.
+    /// Ends the job with the number of bytes copied. Any number but [its length](Self::len_bytes) is a failure.
     ///
     /// Call it only when nothing will access either extent again.
     pub fn finish(mut self, copied_bytes: Result<u64, Error>) {
+        let wanted = self.len_bytes();
         let Some(Parts { source, target, on_end }) = self.parts.take() else { return };
-        let wanted = target.len_bytes();
         let status = copied_bytes.and_then(|copied| {
             if copied == wanted {
                 return Ok(());
@@ -185,7 +236,8 @@ impl Debug for Job {
 }
 
 fn notify<T>(listener: impl FnOnce(T), news: T) {
-    // One caller's panic must not take down the thread that serves every other job.
+    // One caller's panic must not take down the thread that serves every other job. The panic hook
+    // has printed it, and a listener that others wait for catches its own, to tell them.
     let _ = catch_unwind(AssertUnwindSafe(|| listener(news)));
 }
 

@@ -16,7 +16,7 @@ mod text;
 mod ticket;
 
 pub use checkpoint::{Checkpoint, StoredTensor};
-pub use device::{DeviceMemory, Fence, Stream};
+pub use device::{DEVICE_ALIGNMENT, DeviceMemory, Fence, Stream};
 pub use disk::{DiskEngine, DiskStore, IoMode, SourceFile};
 pub use error::{Error, ErrorKind};
 pub use host::{HostEngine, HostStore};

@@ -166,12 +166,20 @@ impl Extent {
         Some(self.space.store().device_memory()?.address() + self.range.start)
     }
 
-    /// The extent's memory as `registrar`'s device knows it. Its [`HostStore`] is registered on first use.
-    pub fn host_pieces(&self, registrar: &Arc<dyn Registrar>) -> Result<Vec<Piece>, Error> {
+    /// A part of the extent, such as a job's [`source_range`](crate::Job::source_range), as `registrar`'s
+    /// device knows it. Its [`HostStore`] is registered on first use.
+    pub fn host_pieces(
+        &self,
+        range: Range<u64>,
+        registrar: &Arc<dyn Registrar>,
+    ) -> Result<Vec<Piece>, Error> {
+        if range.start < self.range.start || range.end > self.range.end {
+            return Err(Error::invalid(format!("{range:?} is not inside {:?}", self.range)));
+        }
         let host = self.store::<HostStore>().ok_or_else(|| {
             Error::invalid(format!("{} is not host memory", self.space.store().name()))
         })?;
-        host.pieces(registrar, &self.range)
+        host.pieces(registrar, &range)
     }
 
     /// The extent's bytes, if it is in a [`HostStore`].

@@ -27,6 +27,8 @@ pub struct Builder {
     pub(crate) checkpoint: Option<std::sync::Arc<offramp_transfer::Checkpoint>>,
     #[cfg(feature = "candle")]
     pub(crate) config: Option<offramp_candle::Config>,
+    #[cfg(feature = "candle")]
+    pub(crate) block_bytes: Option<u64>,
     pub(crate) request: Request,
     pub(crate) placement: Placement,
     profile: Option<Profile>,
@@ -115,6 +117,8 @@ impl Builder {
             kv: (shares.kv_bytes > 0).then(|| self.kv_scheduler(shares.kv_bytes)).transpose()?,
             #[cfg(feature = "candle")]
             tokens_per_pass: shares.tokens_per_pass,
+            #[cfg(feature = "candle")]
+            block_bytes: self.block_bytes,
             profile: self.profile,
             placement: self.placement,
             scheduler: adjust(tiers).build(),

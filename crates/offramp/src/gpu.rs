@@ -8,14 +8,11 @@ use offramp_plan::CyclicPlanner;
 use offramp_transfer::{Space, StoreKind};
 
 use crate::free_memory::{FreeMemory, free_memory};
+use crate::gpu_shares::{GPU_MARGIN, beside_sequence, lookahead_bytes, needs_in_host};
 use crate::shares::Sequence;
-use crate::sizing::{HOST_MARGIN, Margin, Needs, resolve};
+use crate::sizing::{HOST_MARGIN, resolve};
 use crate::{Budget, Builder, Error, Runtime};
 
-/// cuBLAS and the loaded kernels take their part of this too.
-const GPU_MARGIN: Margin = (8, 1 << 30);
-/// The host memory that a model needs beyond what is kept there, for blocks to pass through.
-const STAGING_BYTES: u64 = 256 << 20;
 /// What a memory limit leaves for the kernels that CUDA's libraries load into the host when they are first used.
 const LIBRARY_BYTES: u64 = 1 << 30;
 
@@ -46,25 +43,15 @@ impl Builder {
         notes: &mut Vec<String>,
     ) -> Result<offramp_sched::Builder, Error> {
         let source = format!("on cuda:{} ({})", device.index(), device.name());
-        let (mut free, sequence) =
-            (FreeMemory { bytes: device.free_bytes()?, source }, self.sequence());
-        if self.budget.is_none() && self.sequence_tokens.is_some() {
-            free.bytes -= (sequence.kv_bytes / self.kv_narrowing()).min(free.bytes / 4 * 3);
-            free.source += " beside the keys and values";
-        }
+        let free = FreeMemory { bytes: device.free_bytes()?, source };
+        let [sequence_bytes, embedding_bytes] = self.sequence_and_embedding_bytes();
+        let free = beside_sequence(free, if self.budget.is_none() { sequence_bytes } else { 0 });
         let (bytes, reason) = resolve(self.budget, self.needs, Some(free), GPU_MARGIN)?;
         notes.extend(reason.map(|reason| format!("The budget is {}: {reason}.", ByteSize(bytes))));
-        // A copy takes microseconds, so it takes many in the queue to cover one wake-up.
-        let lookahead = (bytes / 16).clamp(4 << 20, 128 << 20);
 
-        let needs = self.needs.map(|needs| {
-            // What makes way for the GPU's pool is kept in the host too.
-            let streamed = needs.resident_bytes - bytes;
-            let kept = if streamed > 0 { streamed + bytes.min(8 * lookahead) } else { 0 };
-            Needs { resident_bytes: kept + STAGING_BYTES.min(needs.resident_bytes), ..needs }
-        });
+        let needs = self.needs.map(|needs| needs_in_host(needs, bytes, embedding_bytes));
         // Keys, values and activations are on the GPU.
-        let in_host = Sequence { other_bytes: sequence.other_bytes, ..Sequence::default() };
+        let in_host = Sequence { other_bytes: self.sequence().other_bytes, ..Sequence::default() };
         let libraries = if self.needs.is_some() { LIBRARY_BYTES } else { 0 };
         let limited = self.shares_of_limit(self.host_budget, needs, in_host, libraries)?;
         notes.extend(limited.map(|shares| {
@@ -80,6 +67,12 @@ impl Builder {
             reason.map(|reason| format!("The host budget is {}: {reason}.", ByteSize(host_bytes))),
         );
 
+        #[cfg(feature = "candle")]
+        {
+            let most = offramp_candle::Footprint::device_block_bytes(bytes.min(host_bytes));
+            self.block_bytes = Some(self.block_bytes.map_or(most, |given| given.min(most)));
+        }
+
         self.place(Some(device.pci_address()), host_bytes, notes)?;
         let memory = Space::new(CudaStore::new(device, bytes)?);
         let engine = self.placement.on_node(|| CudaEngine::new(device))?;
@@ -89,19 +82,25 @@ impl Builder {
         let pool = self.placement.pool().registrar(device.registrar());
         let host = self.host_store(host_bytes, pool, loan.as_ref(), notes)?;
         let tiers = offramp_sched::Runtime::builder(memory)
-            .planner(CyclicPlanner::with_lookahead(lookahead));
+            .planner(CyclicPlanner::with_lookahead(lookahead_bytes(bytes)));
         self.with_last_tier(tiers.tier(host, engine), loan)
     }
 
-    /// How many times smaller than float32 a GPU's keys and values are, which have the weights' type.
-    fn kv_narrowing(&self) -> u64 {
+    /// What the model's sequence takes on the GPU, and its embedding in the host.
+    fn sequence_and_embedding_bytes(&self) -> [u64; 2] {
         #[cfg(feature = "candle")]
-        if let Some(checkpoint) = &self.checkpoint
-            && checkpoint.tensors().values().all(|tensor| tensor.dtype != "F32")
-        {
-            return 2;
+        if let Some((config, checkpoint)) = self.config.as_ref().zip(self.checkpoint.as_ref()) {
+            let files = Vec::from_iter(checkpoint.files().cloned());
+            let [name, _] = config.description().tables(checkpoint.tensors(), &files);
+            let Some(embedding) = checkpoint.tensors().get(name) else { return [0; 2] };
+            let bytes = embedding.store_range.end - embedding.store_range.start;
+            // The pass has the embedding's type.
+            let element_bytes = if embedding.dtype == "F32" { 4 } else { 2 };
+            let tokens = self.sequence_tokens.unwrap_or(crate::limit::ASSUMED_TOKENS);
+            // Its blocks are padded.
+            return [config.sequence_device_bytes(tokens, element_bytes), bytes + bytes / 64];
         }
-        1
+        [0; 2]
     }
 }
 

@@ -13,6 +13,8 @@ pub mod forecast;
 mod free_memory;
 #[cfg(feature = "cuda")]
 mod gpu;
+#[cfg(feature = "cuda")]
+mod gpu_shares;
 mod kernel_file;
 mod limit;
 #[cfg(feature = "candle")]

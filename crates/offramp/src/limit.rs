@@ -12,7 +12,7 @@ use crate::sizing::{HOST_MARGIN, Needs, default_bytes, resolve};
 use crate::{Budget, Builder, Error, ErrorKind, scratch};
 
 /// What a limit is divided for when no length was given.
-const ASSUMED_TOKENS: usize = 4096;
+pub(crate) const ASSUMED_TOKENS: usize = 4096;
 
 impl Builder {
     /// Keeps all that the process has resident within `bytes`: what it has when the runtime is built,
@@ -132,18 +132,8 @@ impl Builder {
     #[cfg_attr(not(feature = "candle"), allow(unused_variables))]
     fn blocks(&self, budget_bytes: u64) -> u64 {
         #[cfg(feature = "candle")]
-        if let Some((checkpoint, needs)) = self.checkpoint.as_ref().zip(self.needs) {
-            let block = offramp_candle::Footprint::block_bytes(needs.weight_bytes, budget_bytes);
-            // A block is whole rows, and its first and last page are partly another's.
-            let page = offramp_transfer::ALIGNMENT;
-            let blocks = checkpoint.tensors().values().map(|tensor| {
-                let bytes = tensor.store_range.end - tensor.store_range.start;
-                let rows =
-                    if let [rows, _, ..] = tensor.shape[..] { rows.max(1) as u64 } else { 1 };
-                let held = (block - block % page).saturating_sub(page) / (bytes / rows).max(1);
-                rows.div_ceil(held.max(1))
-            });
-            return blocks.sum();
+        if let Some(checkpoint) = &self.checkpoint {
+            return offramp_candle::Footprint::blocks(checkpoint, budget_bytes);
         }
         0
     }

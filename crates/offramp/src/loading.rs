@@ -84,6 +84,13 @@ impl Builder {
         });
         self
     }
+
+    /// Splits weights into blocks of at most `bytes`. A GPU rounds a product by its shape, so two
+    /// runtimes give the same bits there when they have the same [size of block](Runtime::block_bytes).
+    pub fn block_bytes(mut self, bytes: u64) -> Self {
+        self.block_bytes = Some(bytes);
+        self
+    }
 }
 
 impl Runtime {
@@ -103,10 +110,16 @@ impl Runtime {
 
     fn serve(&self, checkpoint: Checkpoint) -> Result<Weights, Error> {
         self.expect_disk(checkpoint.path());
-        Ok(self.placement.on_node(|| match self.candle_device() {
+        let weights = self.placement.on_node(|| match self.candle_device() {
             candle_core::Device::Cpu => Weights::new(self, checkpoint),
             gpu => Weights::on_device(self, checkpoint, gpu),
-        })?)
+        })?;
+        Ok(weights.with_block_bytes(self.block_bytes.unwrap_or(u64::MAX)))
+    }
+
+    /// The largest block that weights are split into, if it computes on a GPU or one was set.
+    pub fn block_bytes(&self) -> Option<u64> {
+        self.block_bytes
     }
 
     /// Plans `model`'s passes, loads what stays resident, and returns its decoder.
@@ -119,7 +132,7 @@ impl Runtime {
         if let Some(kv) = &self.kv {
             decoder = decoder.with_kv_in(kv, kv.budget_bytes())?;
         }
-        self.preload();
+        decoder.preload();
         Ok(decoder)
     }
 }

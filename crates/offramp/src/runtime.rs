@@ -17,6 +17,8 @@ pub struct Runtime {
     /// Zero leaves the decoder's default.
     #[cfg(feature = "candle")]
     pub(crate) tokens_per_pass: usize,
+    #[cfg(feature = "candle")]
+    pub(crate) block_bytes: Option<u64>,
     pub(crate) notes: Vec<String>,
     pub(crate) io_mode: offramp_transfer::IoMode,
     pub(crate) profile: Option<Profile>,

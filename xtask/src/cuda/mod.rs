@@ -35,14 +35,24 @@ pub(crate) fn benchmark() -> Result<PathBuf> {
 
 /// Builds the stand-in driver, and returns a folder for `LD_LIBRARY_PATH`.
 pub(crate) fn standin_folder() -> Result<PathBuf> {
-    executables(&mut cargo("build --package offramp-cuda-standin"), false)?;
-    let folder = cargo_folder("target_directory")?.join("debug/cuda-standin");
-    fs::create_dir_all(&folder)?;
     // cudarc tries the first name and offramp-sys the second. Both must be one library.
-    for link in ["libcuda.so", "libcuda.so.1"].map(|name| folder.join(name)) {
-        if !link.is_symlink() {
-            std::os::unix::fs::symlink("../libofframp_cuda_standin.so", link)?;
-        }
+    library_folder("cuda-standin", &["libcuda.so", "libcuda.so.1"])
+}
+
+/// The same for the stand-in NVML.
+pub(crate) fn nvml_standin_folder() -> Result<PathBuf> {
+    library_folder("nvml-standin", &["libnvidia-ml.so.1"])
+}
+
+fn library_folder(standin: &str, names: &[&str]) -> Result<PathBuf> {
+    executables(&mut cargo(&format!("build --package offramp-{standin}")), false)?;
+    let folder = cargo_folder("target_directory")?.join("debug").join(standin);
+    fs::create_dir_all(&folder)?;
+    for link in names.iter().map(|name| folder.join(name)).filter(|link| !link.is_symlink()) {
+        std::os::unix::fs::symlink(
+            format!("../libofframp_{}.so", standin.replace('-', "_")),
+            link,
+        )?;
     }
     Ok(folder)
 }

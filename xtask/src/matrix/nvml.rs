@@ -1,26 +1,21 @@
 //! offramp-topo's tests against the stand-in for NVML, in a process for each machine that it presents.
 
-use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::{Outcome, count_passes};
 use crate::cargo::{cargo, executables};
+use crate::cuda::nvml_standin_folder;
 
-const LIBRARY: &str = "libofframp_nvml_standin.so";
 /// Each is also the name of a test. The stand-in has no machine called `no_driver`.
 const MACHINES: [&str; 7] =
     ["cube_mesh", "nvswitch", "bridged_pair", "mig", "c2c", "not_supported", "no_driver"];
 
 pub(super) fn standin() -> Result<Outcome> {
-    let mut build = cargo(
-        "build --package offramp-nvml-standin --package offramp-topo --features offramp-topo/nvml --lib --test nvml",
-    );
+    let mut build = cargo("test --workspace --test nvml --no-run");
     let tests = executables(&mut build, true)?.pop().context("the build made no test program")?;
-    let (built, folder) = (tests.with_file_name(LIBRARY), tests.with_file_name("nvml-standin"));
-    fs::create_dir_all(&folder)?;
-    fs::copy(built, folder.join("libnvidia-ml.so.1")).context(LIBRARY)?;
+    let folder = nvml_standin_folder()?;
 
     let mut passed = 0;
     for machine in MACHINES {

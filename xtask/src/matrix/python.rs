@@ -9,9 +9,7 @@ use regex::Regex;
 use super::Outcome;
 use crate::cuda::standin_folder;
 use crate::process::complete;
-use crate::python::{Wheel, interpreter};
-
-const TESTS: &str = "crates/offramp-py/tests";
+use crate::python::{TESTS, Wheel, interpreter};
 
 pub(super) fn on_the_cpu() -> Result<Outcome> {
     let python = match interpreter() {

@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use candle_core::{DType, Tensor};
 use offramp_model::Hyperparameters;
 
+use super::activations::elements_per_token;
 use super::attention::HeadCache;
-use super::on_cpu::elements_per_token;
-use super::on_device::extend;
+use super::device_attention::DeviceCache;
 use super::pages::Pages;
 use super::{Decoder, rope};
 use crate::matrix::Matrix;
@@ -31,7 +31,7 @@ pub struct Context {
     pub(super) heads: Vec<HeadCache>,
     /// In place of `heads`.
     pub(super) pages: Option<Pages>,
-    pub(super) on_device: Vec<Tensor>,
+    pub(super) on_device: DeviceCache,
     /// Its leading tokens, as far as they are known to have been run with `author`'s weights.
     ids: Vec<u32>,
     author: Weak<Matrix>,
@@ -82,7 +82,7 @@ impl Decoder {
         let Hyperparameters { kv_heads, head_size, .. } = self.config;
         if self.candle_type().is_some() && !tokens.is_empty() {
             let parts =
-                context.on_device.iter().map(|all| all.narrow(1, tokens.start, tokens.len()));
+                context.on_device.lists().map(|all| all.narrow(1, tokens.start, tokens.len()));
             let by_head = Tensor::cat(&parts.collect::<Result<Vec<_>, _>>()?, 0)?;
             return Ok(by_head.transpose(0, 1)?.write_bytes(&mut bytes)?);
         }
@@ -119,11 +119,9 @@ impl Decoder {
                 let shape = [tokens, 2 * layers, kv_heads, head_size];
                 let all = Tensor::from_raw_buffer(bytes, element, &shape, device)?
                     .permute((1, 2, 0, 3))?;
-                let mut cache = context.on_device.clone();
-                for index in 0..2 * layers {
-                    extend(&mut cache, index, all.get(index)?.force_contiguous()?)?;
+                for list in 0..2 * layers {
+                    context.on_device.append(list, context.tokens, &all.get(list)?)?;
                 }
-                context.on_device = cache;
             }
             None if let Some(pages) = &mut context.pages => {
                 let (lists, row, before) = (2 * layers * kv_heads, 4 * head_size, context.tokens);
@@ -199,7 +197,7 @@ impl Decoder {
         let mut lists =
             context.heads.iter_mut().flat_map(|head| [&mut head.keys, &mut head.values]);
         let activations =
-            more.min(self.tokens_per_pass) * elements_per_token(&self.config, self.inner());
+            more.min(self.tokens_per_pass) * elements_per_token(&self.config, self.model.inner());
         let reserved = lists.try_for_each(|list| match list.capacity() - list.len() < elements {
             // Doubling would ask for as much again as a long prompt took.
             true => list.try_reserve_exact(elements.max(list.len() / 8)),
@@ -220,9 +218,6 @@ impl Decoder {
         context.ids.truncate(tokens);
         context.heads.iter_mut().for_each(|head| head.truncate(tokens * self.config.head_size));
         context.pages.iter_mut().for_each(|pages| pages.truncate(tokens));
-        context.on_device.retain_mut(|all| {
-            tokens > 0 && all.narrow(1, 0, tokens).map(|kept| *all = kept).is_ok()
-        });
     }
 
     fn require_ours(&self, context: &Context) -> Result<(), Error> {

@@ -1,8 +1,11 @@
 //! A decoder for the Llama family, on the offloaded layers.
 
+mod activations;
 mod attention;
 mod config;
 mod context;
+mod device_attention;
+mod forward;
 mod model;
 mod on_cpu;
 mod on_device;
@@ -55,30 +58,34 @@ impl Decoder {
         description.check_tensors(weights.path(), weights.tensors())?;
         let [embedding, head] = description.tables(weights.tensors(), &weights.files);
         let tables = [weights.matrix(embedding)?, weights.matrix(head)?];
-        let (mut listed, mut order) = (Listed::new(), Vec::new());
-        for part in description.parts().iter().filter(|part| part.role == Role::Dense) {
-            let matrix = weights.matrix(&part.name)?;
-            listed.insert(&part.name, matrix.clone());
-            order.push(matrix);
-        }
-        // Lookups are not steps, so the embedding is one only as a tied head.
-        order.push(tables[1].clone());
+        let parts = description.parts().iter().filter(|part| part.role == Role::Dense);
+        let listed = parts.map(|part| Ok((part.name.as_str(), weights.matrix(&part.name)?)));
+        let listed = listed.collect::<Result<Listed, Error>>()?;
+        let model = Model::new(&listed, hyperparameters.layers, tables);
         if let Some(runtime) = weights.runtime() {
-            runtime.set_trace(
-                order
-                    .iter()
-                    .flat_map(|matrix| matrix.block_ids())
-                    .map(|id| (Duration::ZERO, [id.read()])),
-            )?;
+            let order = model.order_of_use();
+            let steps = order.iter().flat_map(|matrix| matrix.steps());
+            runtime.set_trace(steps.map(|id| (Duration::ZERO, [id.read()])))?;
         }
         Ok(Self {
             config: *hyperparameters,
-            model: Model::new(&listed, hyperparameters.layers, tables),
+            model,
             runtime: weights.runtime().cloned(),
             path: weights.path().into(),
             tokens_per_pass: Self::MAX_TOKENS_PER_PASS,
             kv_room: None,
         })
+    }
+
+    /// Loads what stays resident, and waits for that. On a GPU that includes the embedding, if
+    /// host memory has room for it.
+    ///
+    /// It only saves the first pass some waiting, so a failure is left for that to report.
+    pub fn preload(&self) {
+        self.runtime.iter().for_each(Runtime::preload);
+        let order = self.model.order_of_use();
+        let _ = order.iter().filter(|it| it.is_copied()).try_for_each(|it| it.vector().map(drop));
+        let _ = self.model.embedding.load_in_host();
     }
 
     /// Keeps the keys and values of new contexts in `bytes` of `runtime`'s budget, which they all
@@ -152,13 +159,7 @@ impl Decoder {
         let _pass = self.runtime.as_ref().map(Runtime::pass);
         let rows = Embedding { table: self.model.embedding.clone() }.lookup(tokens)?;
         let logits = match self.model.embedding.device() {
-            Some(device) => self.pass_on_device(
-                device,
-                rows,
-                context.tokens,
-                &mut context.on_device,
-                layer_done,
-            )?,
+            Some(device) => self.pass_on_device(device, rows, context, layer_done)?,
             None => self.pass_on_cpu(rows, context, layer_done)?,
         };
         self.append(context, tokens);

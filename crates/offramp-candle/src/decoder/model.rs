@@ -41,6 +41,11 @@ impl Model {
             head: Linear { weight: head, bias: None },
         }
     }
+
+    /// The width of the MLP.
+    pub(super) fn inner(&self) -> usize {
+        self.layers[0].gate.weight.layout.rows
+    }
 }
 
 impl Layer {

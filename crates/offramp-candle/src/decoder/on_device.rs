@@ -1,118 +1,98 @@
-//! One pass with candle's kernels. Only the logits are waited for.
+//! A pass's operations with candle's kernels. Only the logits are waited for.
 
-use std::iter::zip;
+use std::sync::Arc;
 
-use candle_core::{DType, Device, Result, Tensor};
-use candle_nn::ops::{rms_norm, softmax_last_dim};
+use candle_core::{DType, Device, Tensor};
+use candle_nn::ops::rms_norm;
 use candle_nn::rotary_emb::rope_thd;
 use offramp_model::Hyperparameters;
 
-use super::model::{Layer, Model};
-use super::{Decoder, LayerDone, rope};
-use crate::Linear;
+use super::device_attention::{self, DeviceCache, MAX_SCORES};
+use super::forward::Operations;
+use super::{Context, Decoder, LayerDone, rope};
 use crate::matrix::Matrix;
+use crate::{Error, Linear};
 
-/// What every layer needs to know of the new tokens' positions.
-struct Positions {
+struct OnDevice<'a> {
+    config: &'a Hyperparameters,
+    cache: &'a mut DeviceCache,
+    past: usize,
     cos: Tensor,
     sin: Tensor,
-    /// Minus infinity where a token would see a later one. One token needs none.
-    mask: Option<Tensor>,
 }
 
 impl Decoder {
-    /// `rows` are the tokens' embeddings. `cache` has each layer's keys and then its values, each as `(heads, past, head size)`.
+    /// `rows` are the tokens' embeddings.
     pub(super) fn pass_on_device(
         &self,
         device: &Device,
         rows: Vec<f32>,
-        past: usize,
-        cache: &mut Vec<Tensor>,
+        context: &mut Context,
         layer_done: LayerDone,
-    ) -> Result<Vec<f32>> {
-        let Model { embedding, layers, norm, head } = &self.model;
-        let tokens = rows.len() / self.config.hidden;
-        let mut hidden = Tensor::from_vec(rows, (tokens, self.config.hidden), device)?
-            .to_dtype(embedding.working_type())?;
-        let positions = Positions::new(&self.config, past, &hidden)?;
-        for (index, layer) in layers.iter().enumerate() {
-            hidden =
-                (self.attention_on_device(layer, &hidden, &positions, cache, index)? + hidden)?;
-            let input = self.norm_on_device(&layer.mlp_norm, &hidden)?;
-            let gated = (layer.gate.on_device(&input)?.silu()? * layer.up.on_device(&input)?)?;
-            hidden = (layer.down.on_device(&gated)? + hidden)?;
-            layer_done();
-        }
-        let last = self.norm_on_device(norm, &hidden.narrow(0, tokens - 1, 1)?)?;
-        let logits = head.weight.multiply(&last)?;
-        logits.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
+    ) -> Result<Vec<f32>, Error> {
+        let (config, past) = (&self.config, context.tokens);
+        let (tokens, element) = (rows.len() / config.hidden, self.model.embedding.working_type());
+        let by_token = |values| Tensor::from_vec(values, (tokens, ()), device)?.to_dtype(element);
+        let (sin, cos) = rope::turns(config, past..past + tokens).into_iter().unzip();
+        let (cos, sin, cache) = (by_token(cos)?, by_token(sin)?, &mut context.on_device);
+        let on = &mut OnDevice { config, cache, past, cos, sin };
+        let logits = self.model.forward(on, by_token(rows)?, layer_done)?;
+        Ok(logits.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)
+    }
+}
+
+impl OnDevice<'_> {
+    /// `(tokens, heads, head size)`.
+    fn heads(&self, values: &Tensor) -> candle_core::Result<Tensor> {
+        values.reshape((values.dim(0)?, (), self.config.head_size))
+    }
+}
+
+impl Operations for OnDevice<'_> {
+    type Values = Tensor;
+
+    fn copy(&mut self, values: &Tensor) -> Tensor {
+        // No operation writes its input.
+        values.clone()
     }
 
-    fn attention_on_device(
-        &self,
-        layer: &Layer,
-        hidden: &Tensor,
-        Positions { cos, sin, mask }: &Positions,
-        cache: &mut Vec<Tensor>,
-        index: usize,
-    ) -> Result<Tensor> {
-        let (Hyperparameters { heads, kv_heads, head_size, .. }, tokens) =
-            (&self.config, hidden.dim(0)?);
-        let input = self.norm_on_device(&layer.attention_norm, hidden)?;
-        let project = |projection: &Linear| {
-            projection.on_device(&input)?.reshape((1, tokens, (), *head_size))
+    fn last_token(&mut self, values: Tensor) -> Result<Tensor, Error> {
+        Ok(values.narrow(0, values.dim(0)? - 1, 1)?)
+    }
+
+    fn add(&mut self, sums: Tensor, terms: Tensor) -> Result<Tensor, Error> {
+        Ok((sums + terms)?)
+    }
+
+    fn normalize(&mut self, weight: &Arc<Matrix>, values: Tensor) -> Result<Tensor, Error> {
+        let runs = values.reshape(((), weight.columns()))?;
+        let weight = weight.vector()?.to_dtype(values.dtype())?;
+        Ok(rms_norm(&runs, &weight, self.config.norm_epsilon)?.reshape(values.shape())?)
+    }
+
+    fn project(&mut self, linear: &Linear, values: &Tensor) -> Result<Tensor, Error> {
+        linear.on_device(values)
+    }
+
+    fn rotate(&mut self, heads: Tensor) -> Result<Tensor, Error> {
+        let turned = rope_thd(&self.heads(&heads)?.unsqueeze(0)?, &self.cos, &self.sin)?;
+        Ok(turned.reshape(heads.shape())?)
+    }
+
+    fn attend(
+        &mut self,
+        layer: usize,
+        [queries, keys, values]: [Tensor; 3],
+    ) -> Result<Tensor, Error> {
+        let mut append = |list, new: Tensor| {
+            let by_head = self.heads(&new)?.transpose(0, 1)?;
+            self.cache.append(list, self.past, &by_head)
         };
-        let (mut queries, mut keys) = (project(&layer.query)?, project(&layer.key)?);
-        let values = project(&layer.value)?;
-        if let Some((query_norm, key_norm)) = &layer.head_norms {
-            queries = self.norm_on_device(query_norm, &queries)?;
-            keys = self.norm_on_device(key_norm, &keys)?;
-        }
-        let by_head = |by_token: &Tensor| by_token.squeeze(0)?.transpose(0, 1)?.contiguous();
-        let keys = extend(cache, 2 * index, by_head(&rope_thd(&keys, cos, sin)?)?)?;
-        let values = extend(cache, 2 * index + 1, by_head(&values)?)?;
-
-        // Scaled first, since the raw products can overflow float16.
-        let queries = (by_head(&rope_thd(&queries, cos, sin)?)? / (*head_size as f64).sqrt())?;
-        let scores = queries.reshape((*kv_heads, (), *head_size))?.matmul(&keys.t()?)?;
-        let mut scores = scores.to_dtype(DType::F32)?.reshape((*heads, tokens, ()))?;
-        if let Some(mask) = mask {
-            scores = scores.broadcast_add(mask)?;
-        }
-        let shares = softmax_last_dim(&scores)?.to_dtype(values.dtype())?;
-        let attended = shares.reshape((*kv_heads, (), values.dim(1)?))?.matmul(&values)?;
-        let by_token = attended.reshape((*heads, tokens, *head_size))?.transpose(0, 1)?;
-        layer.output.on_device(&by_token.reshape((tokens, ()))?)
+        let all = [append(2 * layer, keys)?, append(2 * layer + 1, values)?];
+        Ok(device_attention::attend(&self.heads(&queries)?, &all, MAX_SCORES)?)
     }
 
-    fn norm_on_device(&self, weight: &Matrix, input: &Tensor) -> Result<Tensor> {
-        rms_norm(&input.contiguous()?, &weight.vector(input)?, self.config.norm_epsilon)
+    fn gate(&mut self, gates: Tensor, values: Tensor) -> Result<Tensor, Error> {
+        Ok((gates.silu()? * values)?)
     }
-}
-
-impl Positions {
-    fn new(config: &Hyperparameters, past: usize, hidden: &Tensor) -> Result<Self> {
-        let (tokens, device) = (hidden.dim(0)?, hidden.device());
-        let (sin, cos): (Vec<_>, Vec<_>) =
-            rope::turns(config, past..past + tokens).into_iter().unzip();
-        let table =
-            |values| Tensor::from_vec(values, (tokens, ()), device)?.to_dtype(hidden.dtype());
-        let mask = (tokens > 1).then(|| {
-            let mut mask = vec![0f32; tokens * (past + tokens)];
-            for (position, row) in zip(past.., mask.chunks_mut(past + tokens)) {
-                row[position + 1..].fill(f32::NEG_INFINITY);
-            }
-            Tensor::from_vec(mask, (tokens, ()), device)
-        });
-        Ok(Self { cos: table(cos)?, sin: table(sin)?, mask: mask.transpose()? })
-    }
-}
-
-/// Appends `new` to the cache's tensor at `index`. Nothing is changed in place, so clones stay apart.
-pub(super) fn extend(cache: &mut Vec<Tensor>, index: usize, new: Tensor) -> Result<Tensor> {
-    match cache.get_mut(index) {
-        Some(past) => *past = Tensor::cat(&[&past.contiguous()?, &new], 1)?,
-        None => cache.push(new),
-    }
-    Ok(cache[index].clone())
 }

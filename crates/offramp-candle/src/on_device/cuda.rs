@@ -1,25 +1,24 @@
-//! Showing a lease's GPU memory to candle.
+//! Multiplying by a lease's GPU memory, with candle's cuBLAS.
 
-use std::mem::ManuallyDrop;
-use std::ops::Range;
-
-use candle_core::cuda::cudarc::driver::{DevicePtrMut, DeviceRepr, ValidAsZeroBits, result};
-use candle_core::cuda::{CudaDType, CudaStorageSlice, WrapErr};
-use candle_core::{CudaDevice, CudaStorage, DType, Device, Result, Storage, Tensor};
-use half::{bf16, f16};
+use candle_core::cuda::cudarc::cublas::{result, sys};
+use candle_core::cuda::cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut};
+use candle_core::cuda::{CudaStorageSlice, WrapErr};
+use candle_core::{CudaDevice, CudaStorage, DType, Device, Result, Tensor, bail};
 use offramp_sched::Runtime;
 
 use super::Block;
+use super::gemm::Gemm;
 use crate::element::Element;
 use crate::{Error, ErrorKind};
-
-const MANY_TOKENS: usize = 32;
 
 pub(super) fn open(index: usize) -> std::result::Result<Device, Error> {
     let device = CudaDevice::new_with_stream(index)?;
     // SAFETY: candle queues all of this device's work on its one stream, and our copy streams touch
     // none of its tensors. Tracking would cost two events for every tensor.
     unsafe { device.disable_event_tracking() };
+    let joined = offramp_cuda::Device::join(device.cuda_stream().context().clone());
+    let kept = joined.and_then(|joined| joined.keep_pooled_memory(u64::MAX));
+    kept.map_err(|cause| Error::new(ErrorKind::Io, cause))?;
     let device = Device::Cuda(device);
     require_kernels(&device, DType::F32)?;
     Ok(device)
@@ -54,68 +53,82 @@ pub(crate) fn ordered(
     Ok(runtime.on_stream(stream.map_err(|cause| Error::new(ErrorKind::Io, cause))?))
 }
 
-/// The block's values, flat, in a tensor of their own.
-pub(super) fn copy(block: &Block, device: &CudaDevice) -> Result<Tensor> {
-    let (storage, (rows, columns)) = (Storage::Cuda(copied(block, device)?), block.shape);
-    Ok(Tensor::from_storage(storage, rows * columns, candle_core::op::BackpropOp::none(), false))
-}
-
-/// Calls `queue` with the block where it landed, or with a copy if a kernel could not read it there.
+/// Queues `gemm`, with the block where it landed and the input from an element on.
 ///
-/// With many `tokens` a copy also pays where it lets cuBLAS use its kernels for aligned rows.
-pub(super) fn with_rows<T>(
+/// cuBLAS gets the block's address itself. Wrapping it for cudarc would make two events on a device
+/// that tracks them, and panic if that failed.
+///
+/// # Safety
+///
+/// `gemm` must be the block's, and lie within `output` and `input`.
+pub(super) unsafe fn multiply(
     block: &Block,
-    device: &CudaDevice,
-    tokens: usize,
-    queue: impl FnOnce(&CudaStorage) -> Result<T>,
-) -> Result<T> {
-    let Range { start, end } = block.lease.device_range(0);
-    let alignment = if tokens >= MANY_TOKENS { 16 } else { block.element.bytes() as u64 };
-    if !start.is_multiple_of(alignment) {
-        return queue(&copied(block, device)?);
-    }
-    let (stream, count) = (device.cuda_stream(), (end - start) as usize / block.element.bytes());
-    // SAFETY: the lease keeps these aligned bytes for the work that is queued on this stream while
-    // it lives, and every bit pattern is a float. The slice is only read, and never frees them.
-    let slice = unsafe {
-        match block.element {
-            Element::F32 => CudaStorageSlice::F32(stream.upgrade_device_ptr(start, count)),
-            Element::F16 => CudaStorageSlice::F16(stream.upgrade_device_ptr(start, count)),
-            Element::Bf16 => CudaStorageSlice::BF16(stream.upgrade_device_ptr(start, count)),
-        }
-    };
-    let rows = ManuallyDrop::new(CudaStorage { slice, device: device.clone() });
-    let outcome = queue(&rows);
-    match ManuallyDrop::into_inner(rows).slice {
-        CudaStorageSlice::F32(slice) => _ = slice.leak(),
-        CudaStorageSlice::F16(slice) => _ = slice.leak(),
-        CudaStorageSlice::BF16(slice) => _ = slice.leak(),
-        other => std::mem::forget(other),
-    }
-    outcome
-}
+    gemm: Gemm,
+    output: &mut CudaStorage,
+    (input, first): (&CudaStorage, usize),
+) -> Result<()> {
+    use CudaStorageSlice::{BF16, F16, F32};
+    use sys::cudaDataType_t::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F};
 
-fn copied(block: &Block, device: &CudaDevice) -> Result<CudaStorage> {
-    match block.element {
-        Element::F32 => copied_as::<f32>(block, device),
-        Element::F16 => copied_as::<f16>(block, device),
-        Element::Bf16 => copied_as::<bf16>(block, device),
+    let (device, rows) = (&input.device, block.lease.device_range(0).start);
+    if !rows.is_multiple_of(block.element.bytes() as u64) {
+        bail!("a weight is misaligned on the GPU, whose engine does not copy parts of extents");
     }
-}
-
-fn copied_as<T: CudaDType + DeviceRepr + ValidAsZeroBits>(
-    block: &Block,
-    device: &CudaDevice,
-) -> Result<CudaStorage> {
-    let (source, stream) = (block.lease.device_range(0), device.cuda_stream());
-    let count = (source.end - source.start) as usize / size_of::<T>();
-    let mut slice = device.alloc_zeros::<T>(count)?;
-    let (target, written) = slice.device_ptr_mut(&stream);
-    // SAFETY: the target is new and of this size, and the lease keeps the source for this stream.
+    // SAFETY: the caller's promise, and each arm names the type of all three. The lease keeps the
+    // block for the work that is queued on this device's stream while it lives.
     unsafe {
-        result::memcpy_dtod_async(target, source.start, count * size_of::<T>(), stream.cu_stream())
+        match (block.element, &mut output.slice, &input.slice) {
+            (Element::F32, F32(c), F32(b)) => queue(device, gemm, CUDA_R_32F, rows, (b, first), c),
+            (Element::F16, F16(c), F16(b)) => queue(device, gemm, CUDA_R_16F, rows, (b, first), c),
+            (Element::Bf16, BF16(c), BF16(b)) => {
+                queue(device, gemm, CUDA_R_16BF, rows, (b, first), c)
+            }
+            _ => bail!("a product's input and output must have the type of its weights"),
+        }
     }
-    .w()?;
-    drop(written);
-    Ok(CudaStorage::wrap_cuda_slice(slice, device.clone()))
+}
+
+/// # Safety
+///
+/// `kind` must be `T`, and `gemm` must lie within the three operands.
+unsafe fn queue<T>(
+    device: &CudaDevice,
+    Gemm { m, n, k, c_start, ldc }: Gemm,
+    kind: sys::cudaDataType_t,
+    a: u64,
+    (b, b_start): (&CudaSlice<T>, usize),
+    c: &mut CudaSlice<T>,
+) -> Result<()> {
+    let (stream, blas) = (device.cuda_stream(), device.cublas_handle());
+    stream.context().bind_to_thread().w()?;
+    let ((b, _read), (c, _written)) = (b.device_ptr(&stream), c.device_ptr_mut(&stream));
+    let [b, c] =
+        [(b, b_start), (c, c_start)].map(|(at, start)| at + (start * size_of::<T>()) as u64);
+    // Sums are in float32, and so these are.
+    let (one, zero) = (1f32, 0f32);
+    // SAFETY: the caller's promise. candle's handle works on that stream, and reads scalars from the host.
+    let queued = unsafe {
+        result::gemm_ex(
+            *blas.handle(),
+            sys::cublasOperation_t::CUBLAS_OP_T,
+            sys::cublasOperation_t::CUBLAS_OP_N,
+            m,
+            n,
+            k,
+            (&raw const one).cast(),
+            a as _,
+            kind,
+            k,
+            b as _,
+            kind,
+            k,
+            (&raw const zero).cast(),
+            c as _,
+            kind,
+            ldc,
+            sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+            sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+        )
+    };
+    queued.w()
 }

@@ -2,43 +2,42 @@
 
 #[cfg(feature = "candle-cuda")]
 pub(crate) mod cuda;
+#[cfg(any(test, feature = "candle-cuda"))]
+mod gemm;
+
+use std::iter::zip;
+use std::ops::Range;
 
 use candle_core::backend::BackendStorage;
-use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, bail};
+use candle_core::{CpuStorage, DType, Device, InplaceOp2, Layout, Tensor, bail};
 use offramp_sched::Lease;
 
-use crate::Error;
 use crate::element::Element;
 use crate::matrix::{Matrix, Offloaded, Storage};
+use crate::{Error, ErrorKind};
 
 /// candle's device for a GPU, on a stream of its own that any thread may use. It needs the
 /// `candle-cuda` feature.
-pub fn cuda_device(index: usize) -> std::result::Result<Device, Error> {
+pub fn cuda_device(index: usize) -> Result<Device, Error> {
     #[cfg(feature = "candle-cuda")]
     return cuda::open(index);
     #[cfg(not(feature = "candle-cuda"))]
     Err(Error::new(
-        crate::ErrorKind::Unsupported,
+        ErrorKind::Unsupported,
         format_args!("this build lacks the `candle-cuda` feature, which cuda:{index} needs"),
     ))
 }
 
-/// A leased run of a matrix's rows. As an operation, it multiplies its input by their transpose.
+/// A leased run of a matrix's rows. As an operation, it sets those columns of an output to its
+/// input times their transpose. Both are contiguous, with a row for each token.
 struct Block<'a> {
     lease: Lease<'a>,
     element: Element,
-    shape: (usize, usize),
+    rows: Range<usize>,
+    columns: usize,
 }
 
 impl Matrix {
-    /// Where candle computes with it, unless our own kernel does.
-    pub(crate) fn device(&self) -> Option<&Device> {
-        match &self.storage {
-            Storage::Offloaded(offloaded) => offloaded.device.as_ref(),
-            Storage::InMemory { .. } => None,
-        }
-    }
-
     /// The type that it is multiplied in. candle's CPU has no 16-bit product.
     pub(crate) fn working_type(&self) -> DType {
         match self.element {
@@ -49,76 +48,104 @@ impl Matrix {
     }
 
     /// `input`, a row for each token, times the transpose. Each block is one step of the open pass.
-    pub(crate) fn multiply(&self, input: &Tensor) -> Result<Tensor> {
+    pub(crate) fn multiply(&self, input: &Tensor) -> Result<Tensor, Error> {
+        let (Offloaded { runtime, blocks, .. }, device) = self.on_its_device()?;
         // The lease is ordered on that device's stream, and on no other.
-        if !self.device().is_some_and(|device| device.same_device(input.device())) {
-            bail!("{} is on another device than its input, {:?}", self.name, input.device());
+        if !device.same_device(input.device()) {
+            let message =
+                format!("{} is on another device than its input, {:?}", self.name, input.device());
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
         let operand = input.to_dtype(self.working_type())?.contiguous()?;
-        let parts = self.map_blocks(|block| operand.apply_op1_no_bwd(block))?;
-        Tensor::cat(&parts, 1)?.to_dtype(input.dtype())
-    }
-
-    /// A copy of a vector, such as a norm's weight, with the type and device of `like`. It is one step.
-    pub(crate) fn vector(&self, like: &Tensor) -> Result<Tensor> {
-        let parts = self.map_blocks(|block| match like.device() {
-            #[cfg(feature = "candle-cuda")]
-            Device::Cuda(device) => cuda::copy(block, device),
-            other => Tensor::new(block.widened(), other),
-        })?;
-        Tensor::cat(&parts, 0)?.to_dtype(like.dtype())
-    }
-
-    fn map_blocks(&self, map: impl Fn(&Block) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-        let Storage::Offloaded(Offloaded { runtime, blocks, .. }) = &self.storage else {
-            bail!("{} is not on a runtime", self.name);
+        let shape = (operand.dim(0)?, self.layout.rows);
+        let output = match device {
+            Device::Cpu => Tensor::zeros(shape, operand.dtype(), device)?,
+            // SAFETY: the host never refers to a GPU's memory, and the blocks set every column.
+            _ => unsafe { Tensor::empty(shape, operand.dtype(), device) }?,
         };
-        let mapped = blocks.iter().map(|(rows, id)| {
-            let lease = runtime.acquire([id.read()]).map_err(Error::from)?;
-            map(&Block { lease, element: self.element, shape: (rows.len(), self.columns()) })
-        });
-        mapped.collect()
+        for (rows, id) in blocks {
+            let (lease, rows) = (runtime.acquire([id.read()])?, rows.clone());
+            let block = Block { lease, element: self.element, rows, columns: self.columns() };
+            output.inplace_op2(&operand, &block)?;
+        }
+        Ok(output.to_dtype(input.dtype())?)
+    }
+
+    /// A vector's values on its device, where they stay once they have been copied.
+    pub(crate) fn vector(&self) -> Result<&Tensor, Error> {
+        let (Offloaded { copy, .. }, device) = self.on_its_device()?;
+        if let Some(copy) = copy.get() {
+            return Ok(copy);
+        }
+        let mut values = vec![0.0; self.columns()];
+        self.gather(0..1, &mut values)?;
+        let values = Tensor::new(values, device)?.to_dtype(self.working_type())?;
+        Ok(copy.get_or_init(|| values))
+    }
+
+    fn on_its_device(&self) -> Result<(&Offloaded, &Device), Error> {
+        match &self.storage {
+            Storage::Offloaded(offloaded @ Offloaded { device: Some(device), .. }) => {
+                Ok((offloaded, device))
+            }
+            _ => Err(Error::new(
+                ErrorKind::InvalidRequest,
+                format_args!("{} is on no device", self.name),
+            )),
+        }
     }
 }
 
 impl Block<'_> {
-    fn widened(&self) -> Vec<f32> {
-        self.element.widen(self.lease.bytes(0)).collect()
-    }
-
-    fn product<S: BackendStorage>(
-        &self,
-        rows: &S,
-        input: &S,
-        layout: &Layout,
-    ) -> Result<(S, Shape)> {
-        let ((tokens, columns), (width, wanted)) = (layout.shape().dims2()?, self.shape);
-        if columns != wanted {
-            bail!("rows of {wanted} cannot take {columns} features");
+    /// The number of tokens and the width of the output, if the two suit this block.
+    fn check(&self, output: &Layout, input: &Layout) -> candle_core::Result<(usize, usize)> {
+        let ((tokens, columns), (results, width)) =
+            (input.shape().dims2()?, output.shape().dims2()?);
+        let are_plain =
+            input.is_contiguous() && output.is_contiguous() && output.start_offset() == 0;
+        if !(are_plain && columns == self.columns && results == tokens && self.rows.end <= width) {
+            bail!("rows {:?} of {} cannot turn {input:?} into {output:?}", self.rows, self.columns);
         }
-        let transposed = Layout::new((columns, width).into(), vec![1, columns], 0);
-        let output = input.matmul(rows, (1, tokens, width, columns), layout, &transposed)?;
-        Ok((output, (tokens, width).into()))
+        Ok((tokens, width))
     }
 }
 
-impl CustomOp1 for Block<'_> {
+impl InplaceOp2 for Block<'_> {
     fn name(&self) -> &'static str {
         "offloaded product"
     }
 
-    fn cpu_fwd(&self, input: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        self.product(&CpuStorage::F32(self.widened()), input, layout)
+    fn cpu_fwd(
+        &self,
+        output: &mut CpuStorage,
+        output_layout: &Layout,
+        input: &CpuStorage,
+        input_layout: &Layout,
+    ) -> candle_core::Result<()> {
+        let (tokens, width) = self.check(output_layout, input_layout)?;
+        let (count, columns) = (self.rows.len(), self.columns);
+        let rows = CpuStorage::F32(self.element.widen(self.lease.bytes(0)).collect());
+        let transposed = Layout::new((columns, count).into(), vec![1, columns], 0);
+        let part = input.matmul(&rows, (1, tokens, count, columns), input_layout, &transposed)?;
+        let CpuStorage::F32(output) = output else { bail!("the CPU multiplies in float32") };
+        for (output, part) in zip(output.chunks_mut(width), part.as_slice()?.chunks(count)) {
+            output[self.rows.clone()].copy_from_slice(part);
+        }
+        Ok(())
     }
 
     #[cfg(feature = "candle-cuda")]
     fn cuda_fwd(
         &self,
+        output: &mut candle_core::CudaStorage,
+        output_layout: &Layout,
         input: &candle_core::CudaStorage,
-        layout: &Layout,
-    ) -> Result<(candle_core::CudaStorage, Shape)> {
-        cuda::with_rows(self, &input.device, layout.dim(0)?, |rows| {
-            self.product(rows, input, layout)
-        })
+        input_layout: &Layout,
+    ) -> candle_core::Result<()> {
+        let (tokens, width) = self.check(output_layout, input_layout)?;
+        let gemm = gemm::Gemm::new(&self.rows, self.columns, tokens, width);
+        let Some(gemm) = gemm else { bail!("a product this large is beyond cuBLAS") };
+        // SAFETY: `check` has compared both tensors with what `gemm` describes.
+        unsafe { cuda::multiply(self, gemm, output, (input, input_layout.start_offset())) }
     }
 }

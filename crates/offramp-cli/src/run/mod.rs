@@ -142,7 +142,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     report.seed = sampling.temperature.filter(|&temperature| temperature > 0.0).map(|_| seed);
     let title =
         options.model.as_ref().map_or("A synthetic model".into(), |name| name.to_string_lossy());
-    let recording = runtime.recording();
+    let (recording, block_bytes) = (runtime.recording(), runtime.block_bytes());
     // First, so that the files are made in the memory that this frees.
     drop((kv_cache, uncached, runtime));
     // A disk that has filled up since the check must not cost the result too.
@@ -154,7 +154,9 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     if folder.is_none() && options.memory.is_some() {
         note!("The tokens are not checked, since a resident run is not kept within --memory.");
     } else if folder.is_none() {
-        let runtime = self::builder(options, &model, Some(Budget::Percent(100.0))).build()?;
+        let resident = self::builder(options, &model, Some(Budget::Percent(100.0)));
+        let runtime =
+            block_bytes.into_iter().fold(resident, offramp::Builder::block_bytes).build()?;
         let decoder = loading(&runtime, || runtime.load(&model))?;
         let resident =
             Request { recorded_parts: 0, ..request }.run(&runtime, &decoder, None, |_| Ok(()))?;

@@ -39,6 +39,7 @@ pub(super) struct Report {
     prompt_stall_seconds: f64,
     prompt_limited_by: String,
     seconds_per_token: f64,
+    median_seconds_per_token: f64,
     predicted_seconds_per_token: f64,
     stall_seconds: f64,
     limited_by: String,
@@ -87,6 +88,7 @@ impl Report {
             prompt_stall_seconds: prompt.stall_seconds,
             prompt_limited_by: prompt.limited_by(),
             seconds_per_token: decoding.iter().sum::<f64>() / decoding.len() as f64,
+            median_seconds_per_token: median(decoding.to_vec()),
             predicted_seconds_per_token: generation
                 .prediction
                 .map_or(f64::NAN, |prediction| prediction.pass_seconds),
@@ -177,4 +179,9 @@ impl fmt::Display for Report {
         }
         Ok(())
     }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }

@@ -99,19 +99,21 @@ pub(super) fn add_job(
     if !is_in(context, source) && !is_in(context, target) {
         return Err(refusal().into());
     }
-    let (direction, host, store, offset) = match [source, target].map(Extent::store::<CudaStore>) {
-        [Some(from), Some(to)] => {
-            between_devices(job, from, to).add_to(copies);
-            return Ok(());
-        }
-        [None, Some(store)] => (Direction::Upload, source, store, target.offset()),
-        [Some(store), None] => (Direction::Download, target, store, source.offset()),
-        [None, None] => return Err(refusal().into()),
-    };
+    let (read, written) = (job.source_range(), job.target_range());
+    let (direction, (host, in_host), store, offset) =
+        match [source, target].map(Extent::store::<CudaStore>) {
+            [Some(from), Some(to)] => {
+                between_devices(job, from, to).add_to(copies);
+                return Ok(());
+            }
+            [None, Some(store)] => (Direction::Upload, (source, read), store, written.start),
+            [Some(store), None] => (Direction::Download, (target, written), store, read.start),
+            [None, None] => return Err(refusal().into()),
+        };
     host.store::<HostStore>().ok_or_else(refusal)?;
     let mut address = store.address() + offset;
     // A registration that failed for want of a device must not pass for one that can be retried.
-    let pieces = host.host_pieces(registrar).or_else(|cause| {
+    let pieces = host.host_pieces(in_host, registrar).or_else(|cause| {
         context.health()?;
         Err(cause)
     })?;
@@ -133,9 +135,9 @@ fn between_devices(job: &Job, from: &CudaStore, to: &CudaStore) -> Copy {
         } else {
             Direction::Peer { target, source }
         },
-        target: to.address() + job.target().offset(),
-        source: from.address() + job.source().offset(),
-        bytes: job.target().len_bytes(),
+        target: to.address() + job.target_range().start,
+        source: from.address() + job.source_range().start,
+        bytes: job.len_bytes(),
         within: [from.address(), to.address()],
     }
 }

@@ -9,7 +9,7 @@ use offramp_transfer::{Fence, Job};
 use super::copies::Copy;
 use super::queue::Queue;
 use crate::context::Context;
-use crate::fence::Event;
+use crate::event::{Event, Waiting};
 use crate::{Error, ErrorKind};
 
 /// A batch ends at either of these, so that the GPU starts on it while the next is put together.
@@ -29,7 +29,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) fn has_room_for(&self, job: &Job) -> bool {
-        self.bytes + job.target().len_bytes() <= MAX_BATCH_BYTES
+        self.bytes + job.len_bytes() <= MAX_BATCH_BYTES
             && self.copies.len() < MAX_BATCH_COPIES
             && (self.bytes < MIN_SEPARATE_BYTES
                 || job.fences().iter().all(|fence| self.is_behind(fence)))
@@ -42,7 +42,7 @@ impl Batch {
                 self.fences.push(fence.clone());
             }
         }
-        self.bytes += job.target().len_bytes();
+        self.bytes += job.len_bytes();
         self.jobs.push(job);
     }
 
@@ -63,9 +63,11 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(context: &Arc<Context>, name: &str) -> Result<Self, Error> {
-        let (queue, (started, arrivals)) = (Queue::new(context)?, mpsc::channel::<Started>());
+    pub(super) fn new(context: &Arc<Context>, name: &str, waiting: Waiting) -> Result<Self, Error> {
+        let queue = Queue::new(context, waiting)?;
+        let ((started, arrivals), context) = (mpsc::channel::<Started>(), context.clone());
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            context.adopt_thread();
             for (jobs, fence) in arrivals {
                 end(jobs, fence.wait());
             }
@@ -100,7 +102,7 @@ impl Lane {
 
 fn end(jobs: Vec<Job>, status: Result<(), offramp_transfer::Error>) {
     for job in jobs {
-        let bytes = job.target().len_bytes();
+        let bytes = job.len_bytes();
         match &status {
             // Nothing confirms that a lost device has stopped writing.
             Err(cause) if cause.kind() == offramp_transfer::ErrorKind::Lost => {
@@ -113,7 +115,7 @@ fn end(jobs: Vec<Job>, status: Result<(), offramp_transfer::Error>) {
 
 impl Drop for Lane {
     /// Jobs can hold the last reference to a store. Waiting for them means that its memory is free
-    /// on return, and that no thread is freeing it while the driver shuts down with the process.
+    /// on return.
     fn drop(&mut self) {
         let thread = self.finisher.take().map(|(_, thread)| thread);
         if let Some(thread) = thread.filter(|thread| thread.thread().id() != thread::current().id())

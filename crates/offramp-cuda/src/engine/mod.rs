@@ -14,13 +14,14 @@ use offramp_transfer::{Engine, Fence, Job};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::context::Context;
-use crate::fence::Event;
+use crate::event::{Event, Waiting};
 use crate::{Device, Error};
 
 /// The lanes. An urgent upload has its own, where no prefetch is waiting for a kernel ahead of it.
 const URGENT: usize = 0;
 const INWARD: usize = 1;
 const OUTWARD: usize = 2;
+const USUAL_WAITING: [Waiting; 3] = [Waiting::Spinning, Waiting::Sleeping, Waiting::Spinning];
 
 /// Copies between a GPU's [`CudaStore`](crate::CudaStore)s and host memory or other GPUs.
 ///
@@ -49,8 +50,16 @@ struct Backlog {
 
 impl CudaEngine {
     /// An engine for `device`. It pins a host store on first use, unless that is pinned already.
+    ///
+    /// Its threads spin for downloads and urgent uploads, which someone is waiting for, and sleep
+    /// for other uploads.
     pub fn new(device: &Device) -> Result<Self, Error> {
-        Self::with_peer_mode(device, None)
+        Self::start(device, USUAL_WAITING, None)
+    }
+
+    /// As [`new`](Self::new), and it waits for every copy in one way.
+    pub fn waiting_by(device: &Device, waiting: Waiting) -> Result<Self, Error> {
+        Self::start(device, [waiting; 3], None)
     }
 
     /// As [`new`](Self::new), and lets the two GPUs reach each other's memory directly if they can.
@@ -65,13 +74,21 @@ impl CudaEngine {
             Ok(()) => "direct peer copies".into(),
             Err(reason) => format!("peer copies staged through the host: {reason}"),
         };
-        Self::with_peer_mode(device, Some(mode))
+        Self::start(device, USUAL_WAITING, Some(mode))
     }
 
-    fn with_peer_mode(device: &Device, peer_mode: Option<String>) -> Result<Self, Error> {
-        let lane = |name| Lane::new(&device.context, name);
+    fn start(
+        device: &Device,
+        waiting: [Waiting; 3],
+        peer_mode: Option<String>,
+    ) -> Result<Self, Error> {
+        let lane = |lane: usize, name| Lane::new(&device.context, name, waiting[lane]);
         Ok(Self(Arc::new(Shared {
-            lanes: [lane("offramp-urgent")?, lane("offramp-upload")?, lane("offramp-download")?],
+            lanes: [
+                lane(URGENT, "offramp-urgent")?,
+                lane(INWARD, "offramp-upload")?,
+                lane(OUTWARD, "offramp-download")?,
+            ],
             backlog: Mutex::default(),
             context: device.context.clone(),
             registrar: device.registrar(),
@@ -151,6 +168,10 @@ impl Engine for CudaEngine {
                 }
             });
         }
+    }
+
+    fn copies_parts(&self) -> bool {
+        true
     }
 }
 

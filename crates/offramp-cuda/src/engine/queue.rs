@@ -1,5 +1,6 @@
 //! A stream of our own, and putting copies on it in as few calls as the driver allows.
 
+use std::cmp::Reverse;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +13,8 @@ use offramp_transfer::Fence;
 use super::copies::{Copy, Direction};
 use crate::Error;
 use crate::context::Context;
-use crate::fence::Event;
+use crate::event::{Event, Waiting};
+use crate::stream::OrderedStream;
 
 /// The driver versions that brought the batched copy, and its second signature.
 const FIRST_WITH_BATCHES: i32 = 12080;
@@ -20,14 +22,14 @@ const FIRST_WITH_BATCHES_V2: i32 = 13000;
 
 #[derive(Debug)]
 pub(super) struct Queue {
-    context: Arc<Context>,
-    stream: usize,
+    stream: OrderedStream,
+    waiting: Waiting,
     /// Why every copy is a call of its own, if it is.
     unbatched: OnceLock<String>,
 }
 
 impl Queue {
-    pub(super) fn new(context: &Arc<Context>) -> Result<Self, Error> {
+    pub(super) fn new(context: &Arc<Context>, waiting: Waiting) -> Result<Self, Error> {
         let (mut stream, unbatched) = (ptr::null_mut(), OnceLock::new());
         // Not cudarc's: its first stream makes it track events for all of the caller's memory.
         // SAFETY: the call needs only a place for its result.
@@ -46,7 +48,9 @@ impl Queue {
             // As under WSL 2, where a batch with such an address is a sticky error.
             unbatched.get_or_init(|| "this GPU cannot use the host's addresses in a batch".into());
         }
-        Ok(Self { context: context.clone(), stream: stream as usize, unbatched })
+        // SAFETY: the stream is new, and is destroyed only when this is dropped.
+        let stream = unsafe { OrderedStream::new(context.clone(), stream as usize, true) };
+        Ok(Self { stream, waiting, unbatched })
     }
 
     pub(super) fn why_unbatched(&self) -> Option<&String> {
@@ -65,13 +69,19 @@ impl Queue {
         fences: &[Arc<dyn Fence>],
         copies: &[Copy],
     ) -> Result<Arc<dyn Fence>, Error> {
-        let (context, stream) = (&self.context, self.stream as CUstream);
-        for event in fences.iter().filter_map(|fence| Event::of(&**fence)) {
-            // SAFETY: the stream is ours.
-            unsafe { event.hold(context, stream) }?;
-        }
-        // SAFETY: the caller's promise, and the stream is ours.
-        let queued = unsafe { self.copy_all(copies).and_then(|()| Event::record(context, stream)) };
+        let (context, stream) = (&self.stream.context, self.stream.handle());
+        let mut events = Vec::from_iter(fences.iter().filter_map(|fence| Event::of(&**fence)));
+        // A stream's latest event stands for its earlier ones.
+        events.sort_unstable_by_key(|event| Reverse(event.position));
+        let mut queued = None;
+        context.call("start a copy", |driver| {
+            let held = events.iter().try_for_each(|event| self.stream.wait_for(event));
+            // SAFETY: the caller's promise, and the context is current.
+            let copied = held.and_then(|()| unsafe { self.copy_all(driver, copies) });
+            queued = Some(copied.and_then(|()| self.stream.record(self.waiting)));
+            CUDA_SUCCESS
+        })?;
+        let queued = queued.expect("a call that succeeds has been made");
         queued.map(|event| Arc::new(event) as _).map_err(|cause| {
             // SAFETY: the stream is ours.
             match context.code_of(|driver| unsafe { (driver.cuStreamSynchronize)(stream) }) {
@@ -83,27 +93,26 @@ impl Queue {
 
     /// # Safety
     ///
-    /// As for `push`.
-    unsafe fn copy_all(&self, copies: &[Copy]) -> Result<(), Error> {
-        let (context, stream) = (&self.context, self.stream as CUstream);
+    /// As for `push`, and the context must be current.
+    unsafe fn copy_all(&self, driver: &Functions, copies: &[Copy]) -> Result<(), Error> {
+        let (context, stream) = (&self.stream.context, self.stream.handle());
         let mut batch_refusal = None;
         if copies.len() > 1
             && self.unbatched.get().is_none()
             && copies.iter().all(Copy::touches_host)
         {
             // SAFETY: the caller's promise.
-            match context.call("batch copies", |driver| unsafe { self.copy_batch(driver, copies) })
-            {
+            match context.check("batch copies", unsafe { self.copy_batch(driver, copies) }) {
                 Ok(()) => return Ok(()),
                 // If it did start some of them, doing them again changes nothing.
                 Err(cause) => batch_refusal = Some(cause),
             }
+            context.health()?;
         }
-        context.call("start a copy", |driver| {
-            // SAFETY: the caller's promise, and the stream is ours.
-            let mut codes = copies.iter().map(|copy| unsafe { copy_one(driver, copy, stream) });
-            codes.find(|&code| code != CUDA_SUCCESS).unwrap_or(CUDA_SUCCESS)
-        })?;
+        // SAFETY: the caller's promise, and the stream is ours.
+        let mut codes = copies.iter().map(|copy| unsafe { copy_one(driver, copy, stream) });
+        let refusal = codes.find(|&code| code != CUDA_SUCCESS);
+        context.check("start a copy", refusal.unwrap_or(CUDA_SUCCESS))?;
         if let Some(cause) = batch_refusal {
             self.unbatched.get_or_init(|| cause.to_string());
         }
@@ -123,9 +132,9 @@ impl Queue {
             srcAccessOrder: CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
             ..Default::default()
         };
-        let (count, stream) = (copies.len(), self.stream as CUstream);
+        let (count, stream) = (copies.len(), self.stream.handle());
         let second = driver.cuMemcpyBatchAsync_v2;
-        let second = second.filter(|_| self.context.driver.version >= FIRST_WITH_BATCHES_V2);
+        let second = second.filter(|_| self.stream.context.driver.version >= FIRST_WITH_BATCHES_V2);
         // SAFETY: the caller's promise. The arrays hold `count`, and one attribute covers them all.
         unsafe {
             match (second, driver.cuMemcpyBatchAsync) {
@@ -158,6 +167,8 @@ unsafe fn copy_one(driver: &Functions, copy: &Copy, stream: CUstream) -> CUresul
 impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: the stream is ours. The driver lets its queued work end.
-        self.context.code_of(|driver| unsafe { (driver.cuStreamDestroy_v2)(self.stream as _) });
+        self.stream
+            .context
+            .code_of(|driver| unsafe { (driver.cuStreamDestroy_v2)(self.stream.handle()) });
     }
 }

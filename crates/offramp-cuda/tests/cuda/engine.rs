@@ -212,6 +212,18 @@ mod cuda {
         });
         assert!(!device.context().is_in_multi_stream_mode());
     }
+
+    #[test]
+    #[ignore = "needs a CUDA driver"]
+    fn opening_and_closing_a_device_leave_no_context_current() {
+        let open_and_close = || {
+            let device = Device::open(0).unwrap();
+            assert_eq!(result::ctx::get_current(), Ok(None));
+            drop(device);
+            assert_eq!(result::ctx::get_current(), Ok(None));
+        };
+        std::thread::spawn(open_and_close).join().unwrap();
+    }
 }
 
 mod cuda_standin {
@@ -359,5 +371,39 @@ mod cuda_standin {
             [Count::AllocatedBytes, Count::Misuses].map(|count| standin.count(count)),
             [0, 0]
         );
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn an_engine_spins_only_for_copies_that_someone_awaits_unless_it_is_told_how() {
+        use offramp_cuda::Waiting::{Sleeping, Spinning};
+        for (waiting, wanted) in
+            [(None, [1, 2]), (Some(Sleeping), [3, 0]), (Some(Spinning), [0, 3])]
+        {
+            let (standin, mut rig) = (StandIn::take(), Rig::new(1 << 20));
+            if let Some(waiting) = waiting {
+                rig.engine = CudaEngine::waiting_by(&rig.device, waiting).unwrap();
+            }
+            let stored = run(&rig.engine, rig.upload(&[1; 4096]));
+            let (job, ticket) = rig.upload(&[1; 4096]);
+            run(&rig.engine, (job.urgent(), ticket));
+            run(&rig.engine, Job::new(stored.into(), rig.host.allocate(PAGE).unwrap()).unwrap());
+            assert_eq!([Count::Sleeps, Count::Spins].map(|count| standin.count(count)), wanted);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn a_pool_that_may_keep_memory_maps_it_once() {
+        let (standin, device) = (StandIn::take(), Device::open(0).unwrap());
+        let stream = device.context().new_stream().unwrap();
+        for (kept, mapped) in [(0, 3), (u64::MAX, 4)] {
+            device.keep_pooled_memory(kept).unwrap();
+            for _ in 0..3 {
+                drop(stream.alloc_zeros::<u8>(PAGE as usize).unwrap());
+                stream.synchronize().unwrap();
+            }
+            assert_eq!(standin.count(Count::PoolMappedBytes), mapped * PAGE);
+        }
     }
 }

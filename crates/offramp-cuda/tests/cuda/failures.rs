@@ -27,12 +27,7 @@ fn no_driver() {
 }
 
 mod cuda {
-    use std::sync::{Arc, mpsc};
-
-    use offramp_transfer::ErrorKind::Lost;
-
     use super::*;
-    use crate::common::LONG;
 
     #[test]
     #[ignore = "needs a CUDA driver"]
@@ -54,55 +49,17 @@ mod cuda {
         assert_refused(CudaStore::new(&device, 100), ErrorKind::InvalidRequest, &["at least"]);
         CudaStore::new(&device, 1 << 20).unwrap();
     }
-
-    #[test]
-    #[ignore = "needs a CUDA driver"]
-    fn a_sticky_error_fails_everything_pending_once() {
-        in_own_process(&[], || {
-            let (rig, (listener, news)) = (Rig::new(2 << 20), mpsc::channel());
-            let stored = Arc::new(run(&rig.engine, rig.upload(&[1; PAGE as usize])));
-            rig.kernels.fault(LONG).unwrap();
-            let kernel = rig.stream.record().unwrap();
-            let submit = |number: u32| {
-                let (source, into) = match number % 2 {
-                    0 => (rig.filled(&[2; PAGE as usize]), &rig.gpu),
-                    _ => (stored.clone(), &rig.host),
-                };
-                let listener = listener.clone();
-                let job = Job::with_callback(source, into.allocate(PAGE).unwrap(), move |end| {
-                    listener.send((number, end.into_parts())).unwrap();
-                });
-                rig.engine.submit(vec![job.unwrap().after([kernel.clone()])]);
-            };
-            (0..8).for_each(submit);
-            assert_eq!(kernel.wait().unwrap_err().kind(), Lost);
-            (8..10).for_each(submit);
-            assert_eq!(rig.stream.record().unwrap_err().kind(), Lost);
-            assert_refused(
-                rig.device.free_bytes(),
-                ErrorKind::DeviceLost,
-                &["700", "must restart"],
-            );
-
-            drop((rig, listener));
-            let ends = news.into_iter().map(|(number, (status, target))| {
-                assert_eq!(status.unwrap_err().kind(), Lost);
-                assert!(target.is_none(), "the device may still write it");
-                number
-            });
-            let mut numbers = Vec::from_iter(ends);
-            numbers.sort_unstable();
-            assert_eq!(numbers, Vec::from_iter(0..10));
-        });
-    }
 }
 
 mod cuda_standin {
+    use std::sync::{Arc, mpsc};
+
     use offramp_mr::Pool;
     use offramp_testing::cuda::{Count, Setting, StandIn};
     use offramp_transfer::ErrorKind::{Io, Lost};
 
     use super::*;
+    use crate::common::LONG;
 
     #[test]
     #[ignore = "needs the stand-in driver"]
@@ -140,7 +97,12 @@ mod cuda_standin {
         standin.fail("cuMemHostRegister_v2", 4, 2);
         let error = pool.allocate(10 << 20).unwrap_err();
         assert_eq!(error.kind(), offramp_mr::ErrorKind::Registration);
-        assert!(error.to_string().contains("Lower the host budget"), "{error}");
+        assert!(error.to_string().contains("must fit the free RAM"), "{error}");
+        for (code, cause) in [(1, "so much in one call"), (304, "sandbox")] {
+            standin.fail("cuMemHostRegister_v2", 0, code);
+            let message = pool.allocate(10 << 20).unwrap_err().to_string();
+            assert!(message.contains(cause) && !message.contains("ulimit"), "{message}");
+        }
 
         standin.fail("cuMemHostRegister_v2", 4, 2);
         let (job, ticket) = rig.upload(&[1; PAGE as usize]);
@@ -184,11 +146,65 @@ mod cuda_standin {
     fn a_code_from_a_future_driver_loses_the_device() {
         in_own_process(&[], || {
             let (standin, rig) = (StandIn::take(), Rig::new(1 << 20));
-            standin.fail("cuEventQuery", 0, 12345);
+            standin.fail("cuEventSynchronize", 0, 12345);
             let (job, ticket) = rig.upload(&[1; PAGE as usize]);
             rig.engine.submit(vec![job]);
             let error = ended(ticket).into_result().unwrap_err();
             assert!(error.kind() == Lost && error.to_string().contains("12345"), "{error}");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn a_sticky_error_fails_everything_pending_once() {
+        in_own_process(&[], || {
+            let (rig, (listener, news)) = (Rig::new(2 << 20), mpsc::channel());
+            let stored = Arc::new(run(&rig.engine, rig.upload(&[1; PAGE as usize])));
+            rig.kernels.fault(LONG).unwrap();
+            let kernel = rig.stream.record().unwrap();
+            let submit = |number: u32| {
+                let (source, into) = match number % 2 {
+                    0 => (rig.filled(&[2; PAGE as usize]), &rig.gpu),
+                    _ => (stored.clone(), &rig.host),
+                };
+                let listener = listener.clone();
+                let job = Job::with_callback(source, into.allocate(PAGE).unwrap(), move |end| {
+                    listener.send((number, end.into_parts())).unwrap();
+                });
+                rig.engine.submit(vec![job.unwrap().after([kernel.clone()])]);
+            };
+            (0..8).for_each(submit);
+            assert_eq!(kernel.wait().unwrap_err().kind(), Lost);
+            (8..10).for_each(submit);
+            assert_eq!(rig.stream.record().unwrap_err().kind(), Lost);
+            assert_refused(
+                rig.device.free_bytes(),
+                ErrorKind::DeviceLost,
+                &["700", "must restart"],
+            );
+
+            drop((rig, listener));
+            let ends = news.into_iter().map(|(number, (status, target))| {
+                assert_eq!(status.unwrap_err().kind(), Lost);
+                assert!(target.is_none(), "the device may still write it");
+                number
+            });
+            let mut numbers = Vec::from_iter(ends);
+            numbers.sort_unstable();
+            assert_eq!(numbers, Vec::from_iter(0..10));
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn no_thread_calls_the_driver_once_it_has_shut_down() {
+        in_own_process(&[], || {
+            let (standin, rig) = (StandIn::take(), Rig::new(1 << 20));
+            standin.set(Setting::CopyMicros(5000));
+            standin.set(Setting::ExitMicros(200_000));
+            // The process ends while these are in flight, and the stand-in aborts it at any later call.
+            (0..200).for_each(|_| rig.engine.submit(vec![rig.upload(&[1; PAGE as usize]).0]));
+            std::mem::forget((standin, rig));
         });
     }
 }

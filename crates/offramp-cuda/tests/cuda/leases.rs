@@ -76,6 +76,7 @@ impl Workload {
         let [(state, sums), (term, terms)] = self.tensors.get_disjoint_mut([state, term]).unwrap();
         let lease = self.runtime.acquire([state.update(), term.read()]).unwrap();
         let (target, source) = (lease.device_range(0), lease.device_range(1));
+        assert!((target.start | source.start).is_multiple_of(256));
         self.kernels.multiply_add(target, 3, source.start, time).unwrap();
         zip(sums, &*terms).for_each(|(sum, term)| *sum = sum.wrapping_mul(3).wrapping_add(*term));
     }
@@ -116,8 +117,6 @@ fn check_three_tiers(device: &Device, seed: u64, bytes: u64) {
 }
 
 mod cuda {
-    use offramp_sched::ErrorKind;
-    use offramp_testing::cuda::in_own_process;
     use offramp_transfer::Space;
 
     use super::*;
@@ -176,34 +175,18 @@ mod cuda {
         drop(runtime.acquire([next.overwrite()]).unwrap());
         assert!(runtime.acquire([next.read().in_host()]).unwrap().bytes(0) == [0; 1 << 20]);
     }
-
-    #[test]
-    #[ignore = "needs a CUDA driver"]
-    fn a_kernels_fault_fails_every_later_lease() {
-        in_own_process(&[], || {
-            let mut workload = Workload::on_a_stream(&Device::open(0).unwrap(), 0, 20_001);
-            workload.run(0, Duration::ZERO);
-            let Workload { runtime, kernels, tensors } = workload;
-            kernels.fault(LONG / 8).unwrap();
-            let lease = |&(tensor, _): &(TensorId, _)| runtime.acquire([tensor.read()]).map(drop);
-            let first = tensors.iter().cycle().find_map(|tensor| lease(tensor).err()).unwrap();
-            for error in tensors.iter().map(|tensor| lease(tensor).unwrap_err()).chain([first]) {
-                assert_eq!(error.kind(), ErrorKind::DeviceLost, "{error}");
-                assert!(error.to_string().contains("must restart"), "{error}");
-            }
-        });
-    }
 }
 
 mod cuda_standin {
     use std::ops::Range;
     use std::time::Instant;
 
-    use offramp_sched::CPUOffloadStats;
-    use offramp_testing::cuda::{Count, Setting, StandIn};
+    use offramp_sched::{CPUOffloadStats, ErrorKind};
+    use offramp_testing::cuda::{Count, Setting, StandIn, in_own_process};
     use offramp_transfer::{Error, Fence, Store};
 
     use super::*;
+    use crate::common::LONG;
 
     #[test]
     #[ignore = "needs the stand-in driver"]
@@ -305,5 +288,22 @@ mod cuda_standin {
             (1..=budgets[0])
                 .contains(&(CPUOffloadStats::from(&stats).total_gpu_memory_bytes as u64))
         );
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn a_kernels_fault_fails_every_later_lease() {
+        in_own_process(&[], || {
+            let mut workload = Workload::on_a_stream(&Device::open(0).unwrap(), 0, 20_001);
+            workload.run(0, Duration::ZERO);
+            let Workload { runtime, kernels, tensors } = workload;
+            kernels.fault(LONG / 8).unwrap();
+            let lease = |&(tensor, _): &(TensorId, _)| runtime.acquire([tensor.read()]).map(drop);
+            let first = tensors.iter().cycle().find_map(|tensor| lease(tensor).err()).unwrap();
+            for error in tensors.iter().map(|tensor| lease(tensor).unwrap_err()).chain([first]) {
+                assert_eq!(error.kind(), ErrorKind::DeviceLost, "{error}");
+                assert!(error.to_string().contains("must restart"), "{error}");
+            }
+        });
     }
 }

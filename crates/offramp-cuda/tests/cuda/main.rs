@@ -8,6 +8,7 @@ mod engine;
 mod example;
 mod failures;
 mod leases;
+mod models;
 mod standin_itself;
 
 mod cuda {

@@ -5,8 +5,10 @@ mod cuda_standin {
     use std::time::Duration;
 
     use offramp_cuda::Device;
+    use offramp_cuda::cudarc::driver::{LaunchConfig, PushKernelArg};
+    use offramp_cuda::cudarc::nvrtc::Ptx;
     use offramp_sys::cuda::{CUmemcpyAttributes, functions};
-    use offramp_testing::cuda::{Count, Kernels, StandIn};
+    use offramp_testing::cuda::{Count, Kernels, StandIn, in_own_process};
 
     use crate::common::{LONG, PAGE, Rig, addresses};
 
@@ -80,5 +82,24 @@ mod cuda_standin {
         assert_eq!(codes, [712, 713, 1, 1, 1, 1, 1, 1, 400, 1, 201]);
         assert_eq!(standin.count(Count::Misuses), codes.len() as u64);
         standin.reset();
+    }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn a_kernel_faults_on_a_misaligned_address() {
+        in_own_process(&[], || {
+            let (_standin, rig) = (StandIn::take(), Rig::new(1 << 20));
+            let text = Ptx::from_src(include_str!("../../examples/accumulate.ptx"));
+            let module = rig.device.context().load_module(text).unwrap();
+            let accumulate = module.load_function("accumulate").unwrap();
+            let sums = addresses(&rig.gpu.allocate(PAGE).unwrap()).start;
+            for (terms, code) in [(sums + 4, None), (sums + 6, Some(716))] {
+                let mut launch = rig.kernels.stream().launch_builder(&accumulate);
+                launch.arg(&sums).arg(&terms).arg(&1_u32);
+                // SAFETY: these are the kernel's parameters, and the stand-in checks the addresses.
+                unsafe { launch.launch(LaunchConfig::for_num_elems(1)) }.unwrap();
+                assert_eq!(rig.kernels.stream().synchronize().err().map(|it| it.0 as i32), code);
+            }
+        });
     }
 }

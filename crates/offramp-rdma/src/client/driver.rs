@@ -150,7 +150,7 @@ impl Driver {
     fn end_segment(&mut self, number: u64) {
         self.jobs.entry(number).and_modify(|(_, left)| *left -= 1);
         for (_, (job, _)) in self.jobs.extract_if(number..=number, |_, (_, left)| *left == 0) {
-            let bytes = job.target().len_bytes();
+            let bytes = job.len_bytes();
             job.finish(Ok(bytes));
         }
     }

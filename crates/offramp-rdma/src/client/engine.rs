@@ -118,28 +118,24 @@ impl RdmaEngine {
             extent.store::<RdmaStore>().is_some_and(|store| Arc::ptr_eq(&store.rails, &self.rails))
         };
         let writes = is_ours(job.target());
-        let (remote, local) =
-            if writes { (job.target(), job.source()) } else { (job.source(), job.target()) };
+        let (source, target) =
+            ((job.source(), job.source_range()), (job.target(), job.target_range()));
+        let ((remote, far), (local, near)) =
+            if writes { (target, source) } else { (source, target) };
         let is_reached =
             |(space, _): &(Space, _)| std::ptr::addr_eq(space.store(), local.space().store());
-        let on_device =
-            local.device_address().filter(|_| self.device.as_ref().is_some_and(is_reached));
+        let device = local.space().store().device_memory();
+        let device = device.filter(|_| self.device.as_ref().is_some_and(is_reached));
         let rails = self.rails.iter().map(|rail| {
-            if let Some(start) = on_device {
-                return Ok((
-                    &rail.grant,
-                    vec![(start..start + local.len_bytes(), rail.device_key)],
-                ));
+            if let Some(base) = device.map(|memory| memory.address()) {
+                let addresses = base + near.start..base + near.end;
+                return Ok((&rail.grant, vec![(addresses, rail.device_key)]));
             }
-            let pieces = local.host_pieces(&rail.registrar)?.into_iter();
-            Ok((
-                &rail.grant,
-                pieces
-                    .map(|piece| {
-                        (piece.addresses.start as u64..piece.addresses.end as u64, piece.key as u32)
-                    })
-                    .collect(),
-            ))
+            let pieces = local.host_pieces(near.clone(), &rail.registrar)?.into_iter();
+            let pieces = pieces.map(|piece| {
+                (piece.addresses.start as u64..piece.addresses.end as u64, piece.key as u32)
+            });
+            Ok((&rail.grant, pieces.collect()))
         });
         let foreign = || {
             offramp_transfer::Error::new(
@@ -149,8 +145,8 @@ impl RdmaEngine {
         };
         let rails =
             if is_ours(remote) { rails.collect::<Result<Vec<_>, _>>() } else { Err(foreign()) };
-        match rails.map(|rails| stripes::cut(&rails, remote.offset(), writes)) {
-            // SAFETY: the segments cover the job's local extent, and READs land only in a target.
+        match rails.map(|rails| stripes::cut(&rails, far.start, writes)) {
+            // SAFETY: the segments lie in the job's local extent, and READs land only in a target.
             Ok(segments) => Some(unsafe { Transfer::new(segments, job) }),
             Err(refusal) => {
                 job.finish(Err(refusal));
@@ -178,6 +174,10 @@ impl Engine for RdmaEngine {
             held.for_each(|transfer| _ = fenced.send(transfer));
         }
         self.inbox.send(transfers);
+    }
+
+    fn copies_parts(&self) -> bool {
+        true
     }
 }
 

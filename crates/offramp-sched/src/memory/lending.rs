@@ -25,7 +25,13 @@ pub(crate) enum Held {
     /// moves it to `zeroed`, and a writer or the lease's end turns this into `Host`.
     Stale { extent: Mutex<Option<Arc<Extent>>>, zeroed: OnceLock<Arc<Extent>>, bytes: Range<usize> },
     /// Work on these addresses has to be queued behind `after`, and behind the zeroing of `stale`.
-    Device { addresses: Range<u64>, after: Fences, stale: Option<Box<(Space, Range<u64>)>> },
+    Device {
+        addresses: Range<u64>,
+        after: Fences,
+        stale: Option<Box<(Space, Range<u64>)>>,
+        /// Whether the tensor has not been lent since it came to this place.
+        is_first: bool,
+    },
 }
 
 impl Memory {
@@ -118,9 +124,10 @@ impl Memory {
                 Held::Host { extent: extent.expect("`can_lend` saw the extent"), bytes }
             }
             Some(base) => {
-                let start = base + replica.offset;
+                let start = base + replica.offset + bytes.start as u64 - entry.device_shift;
                 Held::Device {
-                    addresses: start + bytes.start as u64..start + bytes.end as u64,
+                    addresses: start..start + bytes.len() as u64,
+                    is_first: !is_own,
                     after: self.hazards.before(entry.compute_range(), writes),
                     stale: is_stale
                         .then(|| (self.tiers[0].space.clone(), entry.compute_range()).into()),

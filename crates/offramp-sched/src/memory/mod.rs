@@ -88,6 +88,8 @@ pub(crate) struct Entry {
     pub(crate) name: String,
     /// The tensor's bytes inside each of its extents.
     bytes: Range<usize>,
+    /// How much earlier they start in a device's memory, which aligns them.
+    device_shift: u64,
     pub(crate) footprint: u64,
     /// The source that has its contents, until it is first written.
     pub(crate) source: Option<usize>,

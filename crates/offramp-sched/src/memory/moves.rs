@@ -2,14 +2,13 @@
 
 use std::iter::successors;
 use std::mem;
-use std::ops::Range;
 use std::sync::Arc;
 
 use offramp_transfer::ErrorKind::Lost;
 use offramp_transfer::{Completion, Engine, Extent, Fence, StoreKind};
 
 use super::tier::{Edge, Occupant};
-use super::{Errand, Fences, Memory, Moving, Need, Outcome, Progress, Traffic};
+use super::{Errand, Fences, Memory, Moving, Outcome, Progress, Traffic};
 use crate::tensor::next_serial;
 use crate::{Error, ErrorKind};
 
@@ -20,6 +19,8 @@ pub(crate) struct Outgoing {
     pub(crate) engine: Arc<dyn Engine>,
     pub(crate) source: Arc<Extent>,
     pub(crate) target: Extent,
+    /// What the copy leaves out at the start of each.
+    pub(crate) skipped: [u64; 2],
     pub(crate) urgent: bool,
     pub(crate) after: Fences,
     /// Whether its target can be lent as soon as it is in the device's queue.
@@ -66,15 +67,6 @@ impl Memory {
         let good = replicas.filter(|replica| replica.valid).map(|replica| replica.tier);
         let from = good.min_by_key(|&from| (self.route(from, tier).count(), from)).unwrap_or(tier);
         (from, self.route(from, tier).nth(1).unwrap_or(tier))
-    }
-
-    /// Starts each of these tensors that has contents on its next hop inward.
-    pub(crate) fn load_all(&mut self, indices: Range<usize>) {
-        let errand = &mut Errand::new(Need::Hint);
-        for index in indices.start..indices.end.min(self.entries.len()) {
-            // Whoever needs the tensor will meet the same error.
-            let _ = self.fill(index, 0, errand.next(Need::Hint));
-        }
     }
 
     /// Drops the tensor's copy in `tier`, once it is unused and is not the last good one.
@@ -162,7 +154,8 @@ impl Memory {
             self.drop_replica(index, from);
         }
         self.in_flight -= 1;
-        self.traffic(from, to).end(status.is_ok().then_some(footprint));
+        let skipped = if on_device { self.entries[index].device_shift } else { 0 };
+        self.traffic(from, to).end(status.is_ok().then_some(footprint - skipped));
         self.reap(index);
         status.map_err(|error| Failure {
             error,
@@ -191,7 +184,7 @@ impl Memory {
         let source = entry.replica(from).and_then(|replica| replica.extent.clone());
         let target =
             entry.replica_mut(to).and_then(|replica| Arc::into_inner(replica.extent.take()?));
-        let (source, target) =
+        let (source, mut target) =
             source.zip(target).expect("an idle tensor's replicas hold their extents");
         entry.moving = Some(Moving { from, to, serial: next_serial() });
         let on_device = self.device_address.is_some() && from.min(to) == 0;
@@ -199,6 +192,9 @@ impl Memory {
             true => self.hazards.before(entry.compute_range(), to == 0),
             false => Fences::new(),
         };
+        let shift = if on_device { entry.device_shift } else { 0 };
+        // The copy leaves these as they were, and they travel on to the outer tiers.
+        target.bytes_mut().into_iter().for_each(|bytes| bytes[..shift as usize].fill(0));
         self.in_flight += 1;
         self.traffic(from, to).start();
         self.note_move(index, from, to);
@@ -209,6 +205,7 @@ impl Memory {
             engine,
             source,
             target,
+            skipped: if to == 0 { [shift, 0] } else { [0, shift] },
             urgent,
             after,
             feeds_device,

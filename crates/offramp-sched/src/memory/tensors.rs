@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use offramp_transfer::{ALIGNMENT, aligned_window};
+use offramp_transfer::{ALIGNMENT, DEVICE_ALIGNMENT, aligned_window};
 use smallvec::SmallVec;
 
-use super::{Entry, Memory, Replica};
+use super::{Entry, Memory, Replica, Tier};
 use crate::tensor::next_serial;
 use crate::{Error, SourceId, TensorId};
 
@@ -38,6 +38,8 @@ impl Memory {
             .claim(aligned_window(range.clone()))
             .map_err(|cause| Error::transfer(&name, cause))?;
         let bytes = (range.start % ALIGNMENT) as usize..(range.end - extent.offset()) as usize;
+        let device_shift =
+            if self.aligns_on_device(tier) { range.start % DEVICE_ALIGNMENT } else { 0 };
         let replica = Replica {
             tier: source.tier,
             offset: extent.offset(),
@@ -49,11 +51,19 @@ impl Memory {
         Ok(self.insert(Entry {
             name,
             bytes,
+            device_shift,
             footprint,
             source: Some(source.tier),
             replicas,
             ..Entry::default()
         }))
+    }
+
+    /// Whether there is a device, and every way into it can shift a tensor of `source`.
+    fn aligns_on_device(&self, source: &Tier) -> bool {
+        let edges = self.tiers[..=self.last].iter().filter_map(|tier| tier.edge.as_ref());
+        let mut edges = edges.chain(&source.edge).filter(|edge| edge.inward == 0);
+        self.device_address.is_some() && edges.all(|edge| edge.copies_parts)
     }
 
     /// What `range` costs in a tier, if it fits in every tier out to `farthest`.

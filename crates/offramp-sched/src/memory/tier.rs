@@ -40,6 +40,7 @@ pub(crate) struct Tier {
 pub(crate) struct Edge {
     pub(crate) inward: usize,
     pub(crate) engine: Arc<dyn Engine>,
+    pub(super) copies_parts: bool,
     pub(crate) loads: Traffic,
     pub(crate) stores: Traffic,
 }
@@ -81,7 +82,8 @@ impl Tier {
     }
 
     pub(crate) fn behind(inward: usize, space: Space, engine: Arc<dyn Engine>) -> Self {
-        let edge = Edge { inward, engine, loads: Traffic::default(), stores: Traffic::default() };
+        let (loads, stores) = Default::default();
+        let edge = Edge { inward, copies_parts: engine.copies_parts(), engine, loads, stores };
         Self { edge: Some(edge), ..Self::compute(space) }
     }
 

@@ -17,7 +17,7 @@ pub(crate) use outline::Outline;
 pub(crate) use schedule::{Goal, Schedule};
 
 use crate::passes::{Agenda, Order};
-use crate::shared::{Shared, TENSORS_PER_TURN};
+use crate::shared::Shared;
 use crate::state::State;
 use crate::tensor::gather;
 use crate::{Error, Runtime, Use};
@@ -61,23 +61,6 @@ impl Runtime {
             passes.install(agenda, schedules, memory);
         });
         Ok(())
-    }
-
-    /// Loads what the given traces keep resident, or everything if it all fits, and waits for that.
-    ///
-    /// It only saves the first pass some waiting, so a failure is left for a lease to report.
-    pub fn preload(&self) {
-        let (fits, tensors) = self.shared.change(|state| {
-            state.passes.follow_untried();
-            (state.memory.everything_fits(), state.memory.entry_count())
-        });
-        for first in (0..tensors).step_by(TENSORS_PER_TURN).filter(|_| fits) {
-            self.shared
-                .change_in_turn(|state| state.memory.load_all(first..first + TENSORS_PER_TURN));
-        }
-        self.shared.watch(|state| {
-            (state.memory.in_flight == 0 || !fits && !state.passes.is_settling()).then_some(())
-        });
     }
 
     /// Makes the present plans again, for the room that there is now.

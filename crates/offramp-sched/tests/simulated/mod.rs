@@ -132,8 +132,10 @@ impl Device {
             }
             Work::Copy(job) => {
                 let mut job = job.lock().take().unwrap();
-                let bytes = job.target().len_bytes();
-                let start = job.target().device_address().or(job.source().device_address());
+                let bytes = job.len_bytes();
+                let target = job.target().device_address().map(|_| job.target_range());
+                let range = target.or(job.source().device_address().map(|_| job.source_range()));
+                let start = range.map(|range| BASE + range.start);
                 let on_device = start.map(|start| &mut state.memory[at(start..start + bytes)]);
                 match (job.host_bytes(), on_device) {
                     ((Some(source), Some(target)), _) | ((Some(source), None), Some(target)) => {
@@ -195,6 +197,10 @@ impl Engine for Device {
             unsafe { held.as_mut().unwrap().enqueued(Arc::new(end)) };
         }
     }
+
+    fn copies_parts(&self) -> bool {
+        true
+    }
 }
 
 impl Queue {
@@ -222,6 +228,11 @@ impl Stream for Queue {
     fn zero(&self, _: &dyn Store, range: Range<u64>) -> Result<(), Error> {
         self.fill(BASE + range.start..BASE + range.end, 0);
         Ok(())
+    }
+
+    /// Two in three can, so that both kinds meet.
+    fn can_record_later(&self) -> bool {
+        !(self.1 + self.0.0.lock().memory.len() / 4096).is_multiple_of(3)
     }
 }
 

@@ -70,7 +70,12 @@ impl Kernels {
     }
 
     /// After `time`, touches an address that does not exist, which is a sticky error.
+    ///
+    /// # Panics
+    ///
+    /// On a real GPU, which may be someone else's and has to stay healthy.
     pub fn fault(&self, time: Duration) -> Result<(), DriverError> {
+        assert!(super::StandIn::is_loaded(), "only the stand-in driver is faulted on purpose");
         self.multiply_add(8..16, 0, 8, time)
     }
 

@@ -13,6 +13,8 @@ pub enum Setting {
     MaxDelayMicros(u64),
     /// What each copy takes beyond its delay. The default is 0.
     CopyMicros(u64),
+    /// How long the process lives on after the driver has shut down. The default is 0.
+    ExitMicros(u64),
     /// The driver's CUDA version. The default is 13000.
     Version(u64),
     /// How many GPUs there are. The default is 2.
@@ -34,6 +36,14 @@ pub enum Setting {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Count {
+    /// Of any function, those that only ask for or change the thread's context included.
+    Calls,
+    /// Waits for an event that has `CU_EVENT_BLOCKING_SYNC`.
+    Sleeps,
+    /// Waits for one that has not.
+    Spins,
+    /// What the memory pools have had to map.
+    PoolMappedBytes,
     Uploads,
     UploadBytes,
     Downloads,
@@ -77,6 +87,7 @@ impl StandIn {
             Setting::Seed(seed) => (c"seed", seed),
             Setting::MaxDelayMicros(micros) => (c"max_delay_micros", micros),
             Setting::CopyMicros(micros) => (c"copy_micros", micros),
+            Setting::ExitMicros(micros) => (c"exit_micros", micros),
             Setting::Version(version) => (c"version", version),
             Setting::Devices(count) => (c"devices", count),
             Setting::MemoryBytes(bytes) => (c"memory_bytes", bytes),
@@ -101,6 +112,10 @@ impl StandIn {
     /// The driver's own count.
     pub fn count(&self, count: Count) -> u64 {
         let name = match count {
+            Count::Calls => c"calls",
+            Count::Sleeps => c"sleeps",
+            Count::Spins => c"spins",
+            Count::PoolMappedBytes => c"pool_mapped_bytes",
             Count::Uploads => c"uploads",
             Count::UploadBytes => c"upload_bytes",
             Count::Downloads => c"downloads",

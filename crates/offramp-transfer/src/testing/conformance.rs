@@ -32,6 +32,9 @@ pub fn check_store(space: impl Into<Space>, engine: impl Engine) {
         }
     });
     bench.overwriting_spares_the_neighbours();
+    if engine.copies_parts() {
+        [[2, 0], [0, 255], [4097, 30]].into_iter().for_each(|skipped| bench.copy_parts(skipped));
+    }
     let (stored, wanted) = bench.store(&[64 << 10], 2).remove(0);
     check_reads(bench.host, stored, &wanted, engine);
     wait_until_empty(space);
@@ -113,6 +116,31 @@ impl<'a> Bench<'a> {
         let middle = Arc::into_inner(stored.remove(1).0).expect("an ended job holds no source");
         stored.extend(self.write(vec![middle], 4));
         self.expect(&stored);
+    }
+
+    /// Into the store and out of it, with the bytes around the part left as they were.
+    fn copy_parts(&self, [from, to]: [usize; 2]) {
+        let bytes = 300 << 10;
+        let (len, mut rng) = (bytes - from.max(to), Rng::with_seed(5));
+        let mut in_host = || {
+            let mut extent = allocate(&self.host, bytes as u64);
+            rng.fill(extent.bytes_mut().expect("host bytes"));
+            let contents = extent.bytes().expect("host bytes").to_vec();
+            (extent, contents)
+        };
+        let copy = |(source, read): Stored, (target, mut wanted): (Extent, Vec<u8>)| {
+            wanted[to..][..len].copy_from_slice(&read[from..][..len]);
+            let (job, ticket) = Job::new(source, target).expect("a job");
+            self.engine.submit(vec![job.skipping(from as u64, to as u64)]);
+            (filled(ticket), wanted)
+        };
+        let ((target, old), (source, new)) = (self.store(&[bytes as u64], 6).remove(0), in_host());
+        let target = Arc::into_inner(target).expect("an ended job holds no source");
+        let (stored, wanted) = copy((source.into(), new), (target, old));
+        let stored = [(Arc::new(stored), wanted)];
+        self.expect(&stored);
+        let (back, wanted) = copy(stored[0].clone(), in_host());
+        assert!(back.bytes() == Some(&wanted), "wrong bytes from a part of the store");
     }
 
     fn store(&self, sizes: &[u64], seed: u64) -> Vec<Stored> {

@@ -32,6 +32,7 @@ pub struct Faults {
 pub struct FaultyEngine {
     faults: Arc<Mutex<Faults>>,
     jobs: mpsc::Sender<Vec<Job>>,
+    copies_parts: bool,
 }
 
 impl FaultyEngine {
@@ -39,9 +40,9 @@ impl FaultyEngine {
     pub fn new(inner: impl Engine + 'static, seed: u64) -> Result<Self, Error> {
         let (jobs, arrivals) = mpsc::channel();
         let faults = Arc::<Mutex<Faults>>::default();
-        let shared = faults.clone();
+        let (shared, copies_parts) = (faults.clone(), inner.copies_parts());
         spawn("offramp-faults", move || serve(&inner, &arrivals, &shared, Rng::with_seed(seed)))?;
-        Ok(Self { faults, jobs })
+        Ok(Self { faults, jobs, copies_parts })
     }
 
     /// Changes the faults, also for the jobs that are being held back.
@@ -58,6 +59,10 @@ impl Engine for FaultyEngine {
 
     fn submit(&self, jobs: Vec<Job>) {
         let _ = self.jobs.send(jobs);
+    }
+
+    fn copies_parts(&self) -> bool {
+        self.copies_parts
     }
 }
 
@@ -95,7 +100,7 @@ fn spare_or_spoil(job: Job, faults: &Faults, rng: &mut Rng) -> Option<Job> {
     } else if draw < faults.failed_share {
         job.finish(Err(Error::new(ErrorKind::Io, "injected failure")));
     } else if draw < faults.failed_share + faults.short_share {
-        let copied = rng.u64(..job.target().len_bytes());
+        let copied = rng.u64(..job.len_bytes());
         job.finish(Ok(copied));
     } else {
         return Some(job);

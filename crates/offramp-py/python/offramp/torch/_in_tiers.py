@@ -14,7 +14,7 @@ from ._division import Need, footprint
 from ._experts import Layer
 from ._in_files import InFiles
 from ._passes import Order
-from ._tiers import Tiers, alignment
+from ._tiers import Tiers
 from ._weight import Contents, Visitor, Weight
 
 # On the CPU, a converted copy that is no larger stays in the cache until it has been used.
@@ -51,7 +51,6 @@ class InTiers(Contents):
         self.router: tuple[_native.Router, Layer] | None = None
         self.expert_length = 0
         self._position: int | None = None
-        self._alignment = alignment(self.device, dtype)
         self._assemblies: dict[tuple[range, torch.dtype], _native.Piece] = {}
 
     @classmethod
@@ -131,7 +130,7 @@ class InTiers(Contents):
 
     def typed(self, capsule: Any) -> torch.Tensor:
         block = torch.from_dlpack(capsule)
-        if block.data_ptr() % self._alignment:
+        if block.data_ptr() % self.dtype.itemsize:
             block = block.clone()
         return block.view(self.dtype)
 

@@ -12,7 +12,6 @@ from ._division import Need
 from ._in_files import InFiles
 from ._in_tiers import InTiers
 from ._tensor import OffloadedTensor, span_of
-from ._tiers import alignment
 from ._weight import Weight, row_length
 
 _ONE_OF_A_LIST_OF_EXPERTS = re.compile(r"(^|\.)(local_)?experts\.(expert_)?\d+\.")
@@ -113,12 +112,11 @@ def _describe(entry: Found, device: torch.device) -> None:
     is_staged, size = False, tensor.itemsize
     if isinstance(tensor, OffloadedTensor) and (files := _files_of(tensor, entry.row)):
         entry.in_place = Weight(files, tensor._weight.casts)
-        step = alignment(device, files.dtype)
-        offsets = (
-            entry.row * files.dtype.itemsize,
-            *(it.start for it in files.extents),
+        # The scheduler aligns what it puts on a GPU.
+        is_misaligned = device.type == "cpu" and any(
+            it.start % files.dtype.itemsize for it in files.extents
         )
-        is_staged = bool(tensor._weight.casts) or any(it % step for it in offsets)
+        is_staged = bool(tensor._weight.casts) or is_misaligned
     # cuDNN wants a recurrent layer's weights in one buffer of its own.
     is_cudnn = device.type == "cuda" and isinstance(modules[0], nn.RNNBase)
     entry.need = Need(

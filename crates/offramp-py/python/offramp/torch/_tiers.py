@@ -62,8 +62,3 @@ class Tiers:
             f"{operation} needs all of {names} at once, which a budget of {budget} bytes cannot "
             f"hold: the smallest that works is {smallest_budget(budget, works)} bytes"
         )
-
-
-def alignment(device: torch.device, dtype: torch.dtype) -> int:
-    """What a weight's address must be a multiple of. cuBLAS reads 16 bytes at a time."""
-    return 16 if device.type == "cuda" else dtype.itemsize

@@ -1,0 +1,45 @@
+//! Running a program that may crash or hang.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+/// How many lines of a failure's output are kept.
+const KEPT_LINES: usize = 60;
+
+pub(crate) struct Ended {
+    pub(crate) succeeded: bool,
+    pub(crate) output: String,
+    pub(crate) log: String,
+}
+
+/// A command that is stopped at `deadline`, with all that it has started.
+pub(crate) fn until(deadline: Instant, program: impl AsRef<OsStr>) -> Command {
+    let seconds = deadline.saturating_duration_since(Instant::now()).as_secs_f64().max(0.01);
+    let mut command = Command::new("timeout");
+    command.args(["--verbose", "--kill-after=2", &format!("{seconds:.2}")]).arg(program);
+    command.stdin(Stdio::null());
+    command
+}
+
+pub(crate) fn run(command: &mut Command) -> Result<Ended> {
+    let ended = command.output()?;
+    let [output, log] =
+        [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it).into_owned());
+    let status = if ended.status.success() { String::new() } else { ended.status.to_string() };
+    Ok(Ended { succeeded: ended.status.success(), output, log: log + &status })
+}
+
+impl Ended {
+    pub(crate) fn into_output(self) -> Result<String> {
+        ensure!(self.succeeded, "{}", self.tail());
+        Ok(self.output)
+    }
+
+    pub(crate) fn tail(&self) -> String {
+        let lines = Vec::from_iter(self.output.lines().chain(self.log.lines()));
+        lines[lines.len().saturating_sub(KEPT_LINES)..].join("\n")
+    }
+}
