@@ -13,7 +13,7 @@ impl ModelName {
     pub(crate) fn folder(&self) -> Result<PathBuf, offramp::Error> {
         match Path::new(&self.model) {
             folder if folder.is_dir() => Ok(folder.to_owned()),
-            _ => offramp::text::download(&self.model, |_, _, _| {}),
+            _ => Ok(offramp::text::download(&self.model, |_, _, _| {})?),
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use offramp_util::median;
 use serde_json::{Value, json};
 
 /// A figure's name, and the names of the two rates whose medians it divides.
@@ -26,9 +27,4 @@ impl Samples {
         });
         json!({"figures": BTreeMap::from_iter(figures), "medians": medians})
     }
-}
-
-pub(crate) fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

@@ -7,9 +7,9 @@ use anyhow::Result;
 use offramp_cuda::cudarc::driver::CudaStream;
 use offramp_cuda::{CudaEngine, CudaStore, Device, Waiting};
 use offramp_transfer::{Engine, Extent, Job, Space};
+use offramp_util::median;
 
 use crate::link::pinned_store;
-use crate::samples::median;
 
 const TRIPS: usize = 100;
 const COPY_BYTES: u64 = 64 << 10;

@@ -13,10 +13,11 @@ use offramp::sched::Runtime;
 use offramp::transfer::{HostStore, Space};
 use offramp::valkey::Client;
 use offramp_testing::valkey::{Server, program};
+use offramp_util::median;
 use rustix::fs::OFlags;
 
 use super::Obstacle;
-use crate::samples::{Samples, median};
+use crate::samples::Samples;
 
 const PROMPTS: u32 = 4;
 const PROMPT_BLOCKS: u32 = 64;

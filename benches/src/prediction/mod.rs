@@ -11,10 +11,11 @@ use offramp::candle::{Context, Sampler};
 use offramp::catalog::Catalog;
 use offramp::forecast::{Description, Question, Shape};
 use offramp::{Budget, Model, Runtime};
+use offramp_util::median;
 use serde_json::{Value, json};
 
 use crate::model::ModelName;
-use crate::samples::{Samples, median};
+use crate::samples::Samples;
 
 const PERCENTS: [f64; 4] = [10.0, 25.0, 50.0, 100.0];
 const PROMPT: [u32; 4] = [1, 2, 3, 4];

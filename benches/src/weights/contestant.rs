@@ -13,10 +13,10 @@ use memmap2::Mmap;
 use offramp::candle::{Config, Context, Decoder, Sampler, Weights};
 use offramp::transfer::{Checkpoint, IoMode};
 use offramp::{Model, Runtime};
+use offramp_util::median;
 use serde::{Deserialize, Serialize};
 
 use super::{PROMPT, checkpoint_files};
-use crate::samples::median;
 use crate::{cgroup, process};
 
 const PREFILL_TOKENS: u32 = 512;

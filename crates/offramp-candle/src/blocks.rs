@@ -61,14 +61,6 @@ impl Footprint {
         checkpoint.tensors().values().map(|tensor| RowLayout::of(tensor).most_blocks(limit)).sum()
     }
 
-    /// The largest block of a checkpoint of `stored_bytes` on the CPU: large enough for a disk to run
-    /// at its best, and small enough that several are in flight.
-    pub fn block_bytes(stored_bytes: u64, budget_bytes: u64) -> u64 {
-        // The same for every budget that could be fully resident, even with a tied copy left out.
-        let scale = budget_bytes.min(stored_bytes / 2);
-        (scale / 8).min((scale / 512).clamp(2 << 20, 16 << 20))
-    }
-
     /// The largest block on a GPU, given the smaller of its budget and the host's.
     pub fn device_block_bytes(budget_bytes: u64) -> u64 {
         DEVICE_BLOCK_BYTES.min(budget_bytes / 4)
@@ -93,7 +85,7 @@ pub(crate) fn block_limit(checkpoint: &Checkpoint, budget_bytes: u64) -> u64 {
         .values()
         .map(|tensor| tensor.store_range.end - tensor.store_range.start)
         .sum();
-    Footprint::block_bytes(stored, budget_bytes)
+    offramp_plan::block_bytes(stored, budget_bytes)
 }
 
 /// A stored tensor as rows. A vector is one row.

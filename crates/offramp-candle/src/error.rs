@@ -46,40 +46,10 @@ impl Error {
     }
 }
 
-impl From<offramp_sched::Error> for Error {
-    fn from(cause: offramp_sched::Error) -> Self {
-        use offramp_sched::ErrorKind as Cause;
-        let kind = match cause.kind() {
-            Cause::InvalidRequest => ErrorKind::InvalidRequest,
-            Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
-            Cause::InvalidData => ErrorKind::InvalidData,
-            Cause::NoSpace => ErrorKind::NoSpace,
-            Cause::Deadlock => ErrorKind::Deadlock,
-            Cause::DeviceLost => ErrorKind::DeviceLost,
-            _ => ErrorKind::Io,
-        };
-        Self::new(kind, cause)
-    }
-}
-
-impl From<offramp_transfer::Error> for Error {
-    fn from(cause: offramp_transfer::Error) -> Self {
-        let is_data = cause.kind() == offramp_transfer::ErrorKind::InvalidData;
-        Self::new(if is_data { ErrorKind::InvalidData } else { ErrorKind::Io }, cause)
-    }
-}
-
-impl From<offramp_model::Error> for Error {
-    fn from(cause: offramp_model::Error) -> Self {
-        use offramp_model::ErrorKind as Cause;
-        let kind = match cause.kind() {
-            Cause::InvalidRequest => ErrorKind::InvalidRequest,
-            Cause::InvalidData => ErrorKind::InvalidData,
-            Cause::Unsupported => ErrorKind::Unsupported,
-            _ => ErrorKind::Io,
-        };
-        Self::new(kind, cause)
-    }
+offramp_util::convert_errors! {
+    offramp_model: InvalidRequest InvalidData Unsupported, else Io;
+    offramp_sched: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost, else Io;
+    offramp_transfer: InvalidData, else Io;
 }
 
 impl From<candle_core::Error> for Error {

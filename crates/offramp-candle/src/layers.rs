@@ -2,17 +2,18 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Module, Tensor, bail};
+use offramp_compute::Helpers;
 use rayon::prelude::*;
 
 use crate::kernel::{self, Rows};
 use crate::matrix::Matrix;
-use crate::share::{require_pool, share_out};
+use crate::pool::require_pool;
 use crate::{Error, ErrorKind};
 
 /// One thread's share at a time: it stays in the second-level cache, and is worth a hand-over.
 const TASK_BYTES: usize = 96 << 10;
-/// Whole tiles, of three rows or of four.
-const TASK_ROW_MULTIPLE: usize = 12;
+/// Whole tiles, on every instruction set.
+const TASK_ROW_MULTIPLE: usize = 24;
 
 /// `x W^T + b` with offloaded weights, for inference: no gradient flows through it.
 ///
@@ -51,7 +52,7 @@ impl Linear {
             let outputs =
                 by_row[range.start * tokens..range.end * tokens].chunks_mut(task_rows * tokens);
             let tasks = zip(rows.bytes.chunks(task_rows * row_bytes), outputs);
-            share_out(tasks, |(bytes, output)| {
+            Helpers::shared().share_out(tasks, |(bytes, output)| {
                 kernel::product(Rows { bytes, ..rows }, inputs, output)
             });
         })?;

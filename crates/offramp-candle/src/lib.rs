@@ -2,14 +2,13 @@
 
 mod blocks;
 mod decoder;
-mod element;
 mod error;
 mod heap;
 mod kernel;
 mod layers;
 mod matrix;
 mod on_device;
-mod share;
+mod pool;
 mod weights;
 
 pub use blocks::Footprint;

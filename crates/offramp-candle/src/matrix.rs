@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use candle_core::{Device, Tensor};
+use offramp_compute::DType;
 use offramp_sched::{Runtime, SourceId, TensorId};
 use offramp_transfer::{ALIGNMENT, SourceFile};
 
 use crate::Error;
 use crate::blocks::RowLayout;
-use crate::element::Element;
 use crate::kernel::Rows;
 
 /// How many scattered rows are asked of the disk at once.
@@ -35,7 +35,7 @@ impl FileBytes {
 
 pub(crate) struct Matrix {
     pub(crate) name: String,
-    pub(crate) element: Element,
+    pub(crate) element: DType,
     pub(crate) layout: RowLayout,
     /// Whether it has one dimension, as a norm's weight or a bias has.
     pub(crate) is_vector: bool,

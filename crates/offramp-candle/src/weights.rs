@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use candle_core::{Device, Tensor};
+use offramp_compute::DType;
 use offramp_sched::Runtime;
 use offramp_transfer::{Checkpoint, DiskEngine, SourceFile, StoredTensor};
 use parking_lot::Mutex;
 
 use crate::blocks::{RowLayout, block_limit};
-use crate::element::Element;
 use crate::matrix::{FileBytes, Matrix, Offloaded, Source, Storage};
 use crate::{Embedding, Error, ErrorKind, Footprint, Linear};
 
@@ -56,8 +56,7 @@ impl Weights {
             Device::Cpu => runtime.clone(),
             #[cfg(feature = "candle-cuda")]
             Device::Cuda(gpu) => {
-                if checkpoint.tensors().values().any(|tensor| tensor.dtype == Element::Bf16.name())
-                {
+                if checkpoint.tensors().values().any(|tensor| tensor.dtype == DType::BF16.name()) {
                     crate::on_device::cuda::require_kernels(device, candle_core::DType::BF16)?;
                 }
                 crate::on_device::cuda::ordered(runtime, gpu)?
@@ -223,7 +222,7 @@ impl Weights {
         let unsupported = |what| {
             Error::in_file(ErrorKind::Unsupported, &stored.file, format_args!("{name:?} is {what}"))
         };
-        let element = Element::named(&stored.dtype).ok_or_else(|| {
+        let element = DType::named(&stored.dtype).ok_or_else(|| {
             unsupported(format!("{}, and only F32, F16 and BF16 are supported", stored.dtype))
         })?;
         let layout = RowLayout::of(stored);

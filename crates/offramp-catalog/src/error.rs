@@ -23,7 +23,7 @@ pub enum ErrorKind {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         // It may quote the input, which must not drive a terminal.
-        Self { kind, message: message.to_string().replace(char::is_control, "?") }
+        Self { kind, message: offramp_util::printable(message) }
     }
 
     /// The class of this error.

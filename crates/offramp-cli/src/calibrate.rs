@@ -8,8 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use offramp::calibration::{Calibration, Duplex, Profile};
-
-use crate::catalog::{microseconds, rate};
+use offramp_util::{duration, rate};
 
 const NOTICEABLE_SPREAD: f64 = 0.15;
 
@@ -48,7 +47,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
     let mut row = |name: &str, value: String| writeln!(output, "{name:<14}{value}");
     let directions = |Duplex { inward, outward, .. }| {
         [inward, outward].map(|way| {
-            format!("{}, latency {}", rate(way.bytes_per_second), microseconds(way.latency_seconds))
+            format!("{}, latency {}", rate(way.bytes_per_second), duration(way.latency_seconds))
         })
     };
     for drive in profile.drives() {
@@ -70,7 +69,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         row("gpu to host", download)?;
     }
     if let Some(cpu) = profile.compute() {
-        let (reads, layer) = (rate(cpu.bytes_per_second), microseconds(cpu.seconds_per_layer));
+        let (reads, layer) = (rate(cpu.bytes_per_second), duration(cpu.seconds_per_layer));
         row("cpu", format!("decodes at {reads}, and {layer} a layer"))?;
     }
     Ok(row("saved", path.display().to_string())?)

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use offramp::catalog::{Catalog, Figure, MAX_DOCUMENT_BYTES, PerfDataset};
+use offramp_util::{duration, rate};
 use serde_json::json;
 
 #[derive(Args)]
@@ -114,7 +115,7 @@ fn tables(found: &Catalog, with_sources: bool) -> Result<String> {
                 (&fit.seconds_per_layer, format!("{:.0}%", 100.0 * fit.error.value));
             let figures =
                 [("efficiency", &fit.efficiency), ("per layer", layer), ("error", &fit.error)];
-            let cells = [&*family.id, backend, &efficiency, &microseconds(layer.value), &error];
+            let cells = [&*family.id, backend, &efficiency, &duration(layer.value), &error];
             table.row(cells, &figures.map(|(name, figure)| (name, Some(figure))))?;
         }
     }
@@ -122,7 +123,7 @@ fn tables(found: &Catalog, with_sources: bool) -> Result<String> {
     for link in found.links() {
         let (sustained, latency) = (&link.bytes_per_second, link.latency_seconds.as_ref());
         let (kind, basis) = (link.kind.to_string(), sustained.basis.to_string());
-        let time = latency.map_or("".into(), |seconds| microseconds(seconds.value));
+        let time = latency.map_or("".into(), |seconds| duration(seconds.value));
         let cells = [&*link.name, &kind, &rate(sustained.value), &time, &basis];
         table.row(cells, &[("rate", Some(sustained)), ("latency", latency)])?;
     }
@@ -146,19 +147,6 @@ fn tables(found: &Catalog, with_sources: bool) -> Result<String> {
         table.row([&made.device, &made.backend, &speed, &weights, &layers], &[])?;
     }
     Ok(text)
-}
-
-pub(crate) fn rate(bytes_per_second: f64) -> String {
-    format!("{} GB/s", three_digits(bytes_per_second / 1e9))
-}
-
-pub(crate) fn microseconds(seconds: f64) -> String {
-    format!("{:.1} us", seconds * 1e6)
-}
-
-/// A positive number with three significant digits, or as many as it has before the point.
-pub(crate) fn three_digits(value: f64) -> String {
-    format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 12.0) as usize)
 }
 
 /// A size such as `24GiB` or `4900000000`, above zero.

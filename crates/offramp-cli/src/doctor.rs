@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use offramp::doctor::{self, Status};
-use offramp::transfer::printable;
+use offramp_util::printable;
 use serde_json::json;
 
 #[derive(Args)]

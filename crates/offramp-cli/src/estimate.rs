@@ -6,8 +6,9 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use offramp::catalog::{Match, Workload};
+use offramp_util::{duration, rate, three_digits};
 
-use crate::catalog::{Overlays, memory_size, microseconds, rate, size, three_digits};
+use crate::catalog::{Overlays, memory_size, size};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -61,8 +62,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         Match::Name => "its bandwidth and its family's fit",
         _ => "its capacity alone",
     };
-    let (reads, layer) =
-        (rate(estimate.bytes_per_second), microseconds(estimate.seconds_per_layer));
+    let (reads, layer) = (rate(estimate.bytes_per_second), duration(estimate.seconds_per_layer));
     writeln!(output, "device    {}", estimate.device)?;
     writeln!(output, "speed     {speed} tokens/s, likely {low} to {high}")?;
     writeln!(output, "based on  {basis}: weights at {reads}, and {layer} a layer")?;

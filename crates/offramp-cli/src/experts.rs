@@ -68,7 +68,7 @@ pub(crate) fn read_trace(path: &Path) -> Result<ExpertTrace> {
         true => (Path::new("/dev/stdin"), "standard input".into()),
         false => (path, path.display().to_string()),
     };
-    let text = match offramp::transfer::read_text(file, MAX_TRACE_BYTES) {
+    let text = match offramp_util::read_text(file, MAX_TRACE_BYTES) {
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
             bail!("{name} is not UTF-8 text: decompress or convert the trace first")
         }

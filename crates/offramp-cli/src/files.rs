@@ -12,7 +12,7 @@ const STANDARD_INPUT: &str = "/dev/stdin";
 const STANDARD_OUTPUT: &str = "/dev/stdout";
 
 pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
-    offramp::transfer::read_text(path, max_bytes)
+    offramp_util::read_text(path, max_bytes)
         .with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -4,7 +4,7 @@
 /// `eprintln!` of one line, with control characters escaped, and no panic when standard error is closed or full.
 macro_rules! note {
     ($($message:tt)+) => {{
-        let line = offramp::transfer::printable(format_args!($($message)+)) + "\n";
+        let line = offramp_util::printable(format_args!($($message)+)) + "\n";
         _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
     }};
 }

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::speed::duration;
+use offramp_util::duration;
 
 /// Work that ends sooner is not worth a line.
 const FIRST_LINE: Duration = Duration::from_secs(2);
@@ -27,7 +26,7 @@ impl Progress {
     fn new(title: String, template: &str) -> Self {
         let style = ProgressStyle::with_template(template).expect("the templates are constants");
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-        let bar = bar.with_message(offramp::transfer::printable(title));
+        let bar = bar.with_message(offramp_util::printable(title));
         Self { bar, next_line: Instant::now() + FIRST_LINE }
     }
 

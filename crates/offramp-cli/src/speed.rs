@@ -1,6 +1,6 @@
-//! Speeds and times as people say them.
+//! A speed as people say it.
 
-use crate::catalog::three_digits;
+use offramp_util::{duration, three_digits};
 
 /// `12.5 tokens/s`, or `2.17 min a token` for less than one a second.
 pub(crate) fn pace(tokens_per_second: f64) -> String {
@@ -8,17 +8,6 @@ pub(crate) fn pace(tokens_per_second: f64) -> String {
         true => format!("{} tokens/s", three_digits(tokens_per_second)),
         false => format!("{} a token", duration(tokens_per_second.recip())),
     }
-}
-
-pub(crate) fn duration(seconds: f64) -> String {
-    let (value, unit) = match seconds {
-        ..=0.0 => return "0 s".into(),
-        ..1.0 => (1e3 * seconds, "ms"),
-        ..120.0 => (seconds, "s"),
-        ..7200.0 => (seconds / 60.0, "min"),
-        _ => (seconds / 3600.0, "h"),
-    };
-    format!("{} {unit}", three_digits(value))
 }
 
 #[cfg(test)]

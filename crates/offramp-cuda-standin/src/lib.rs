@@ -23,13 +23,5 @@ macro_rules! entry_points {
     )*};
 }
 
-mod context;
-mod control;
-mod copy;
 mod driver;
-mod exit;
-mod kernel;
-mod memory;
-mod pool;
 mod status;
-mod stream;

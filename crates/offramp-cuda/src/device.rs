@@ -2,18 +2,16 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream};
+use cudarc::driver::CudaContext;
 use offramp_mr::Registrar;
 use offramp_sys::cuda::{
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_SUCCESS,
     CUdevice, CUresult, Functions,
 };
-use offramp_transfer::Stream;
 
 use crate::context::Context;
 use crate::driver::{Driver, no_such_device};
 use crate::registrar::HostRegistrar;
-use crate::stream::CallerStream;
 use crate::{Error, ErrorKind};
 
 /// One GPU, in one CUDA context. Clones share everything.
@@ -127,27 +125,6 @@ impl Device {
                 code => code,
             }
         })
-    }
-
-    /// The caller's stream, for a scheduler to order its leases on. A default stream will do.
-    pub fn stream(&self, stream: Arc<CudaStream>) -> Result<Arc<dyn Stream>, Error> {
-        if stream.context().cu_ctx() != self.context().cu_ctx() {
-            return Err(Error::invalid(format!(
-                "the stream is of another context than {}: pass its context to Device::join",
-                self.context.name
-            )));
-        }
-        Ok(Arc::new(CallerStream::owning(self.context.clone(), stream)))
-    }
-
-    /// As [`stream`](Self::stream), for the `CUstream` of another library. Zero is the default stream.
-    ///
-    /// # Safety
-    ///
-    /// It must be a stream of this device's context, and live whenever a lease on it begins or ends.
-    pub unsafe fn raw_stream(&self, handle: usize) -> Arc<dyn Stream> {
-        // SAFETY: the caller's promise. A scheduler uses such a stream only at those times.
-        Arc::new(unsafe { CallerStream::borrowing(self.context.clone(), handle) })
     }
 }
 

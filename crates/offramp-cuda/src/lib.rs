@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod caller_stream;
 mod context;
 mod device;
 mod driver;

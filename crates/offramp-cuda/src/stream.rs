@@ -1,20 +1,16 @@
 //! Recording and waiting on a stream, without the calls that its order makes needless.
 
-use std::any::Any;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::CudaStream;
 use offramp_sys::cuda::{CU_STREAM_PER_THREAD, CUresult, CUstream, Functions};
-use offramp_transfer::{DeviceMemory, Fence, Store, Stream};
 use parking_lot::Mutex;
 
+use crate::Error;
 use crate::context::Context;
 use crate::event::{Event, Position, Waiting};
-use crate::{CudaStore, Error};
 
 /// An engine's three streams and a caller's.
 const REMEMBERED_STREAMS: usize = 4;
@@ -46,6 +42,10 @@ impl OrderedStream {
         static STREAMS: AtomicU64 = AtomicU64::new(0);
         let order = || Order { position: (STREAMS.fetch_add(1, Relaxed), 0), behind: [].into() };
         Self { context, handle, order: is_fixed.then(|| order().into()) }
+    }
+
+    pub(crate) fn is_one_queue(&self) -> bool {
+        self.order.is_some()
     }
 
     pub(crate) fn handle(&self) -> CUstream {
@@ -98,65 +98,5 @@ impl Order {
     fn is_behind(&self, (stream, count): Position) -> bool {
         let mut known = self.behind.iter().chain([&self.position]);
         known.any(|known| known.0 == stream && known.1 >= count)
-    }
-}
-
-/// The stream that a caller computes on.
-#[derive(Debug)]
-pub(crate) struct CallerStream {
-    stream: OrderedStream,
-    /// What keeps it alive, unless the caller does.
-    _owner: Option<Arc<CudaStream>>,
-}
-
-impl CallerStream {
-    /// `owner` must be of `context`.
-    pub(crate) fn owning(context: Arc<Context>, owner: Arc<CudaStream>) -> Self {
-        assert!(owner.context().cu_ctx().cast() == context.handle());
-        let handle = owner.cu_stream() as usize;
-        // SAFETY: the assertion, and `owner` keeps the stream. Only that one handle differs by thread.
-        let stream = unsafe { OrderedStream::new(context, handle, handle != CU_STREAM_PER_THREAD) };
-        Self { stream, _owner: Some(owner) }
-    }
-
-    /// # Safety
-    ///
-    /// `handle` must be a stream of `context`, live whenever a method is called.
-    pub(crate) unsafe fn borrowing(context: Arc<Context>, handle: usize) -> Self {
-        // SAFETY: the caller's promise. Its owner may destroy it and get the handle again.
-        Self { stream: unsafe { OrderedStream::new(context, handle, false) }, _owner: None }
-    }
-}
-
-impl Stream for CallerStream {
-    fn record(&self) -> Result<Arc<dyn Fence>, offramp_transfer::Error> {
-        // Kernels can be long.
-        Ok(Arc::new(self.stream.record(Waiting::Sleeping)?))
-    }
-
-    fn wait_for(&self, fence: &dyn Fence) -> Result<(), offramp_transfer::Error> {
-        // A stream cannot wait for another back end's fence, so this thread does.
-        Event::of(fence).map_or_else(|| fence.wait(), |event| Ok(self.stream.wait_for(event)?))
-    }
-
-    fn zero(&self, store: &dyn Store, range: Range<u64>) -> Result<(), offramp_transfer::Error> {
-        let context = &self.stream.context;
-        let store = (store as &dyn Any).downcast_ref::<CudaStore>();
-        let store =
-            store.filter(|store| range.start <= range.end && range.end <= store.capacity_bytes());
-        let store = store.filter(|store| store.context.handle() == context.handle());
-        let refusal =
-            || Error::invalid("the range to zero is in no CUDA store of this stream's GPU");
-        let store = store.ok_or_else(refusal)?;
-        let (start, len) = (store.address() + range.start, (range.end - range.start) as usize);
-        // SAFETY: the stream is live. The range is inside the store, which is freed only once the
-        // work queued in its context, and so on this stream, has ended.
-        Ok(context.call("zero memory", |driver| unsafe {
-            (driver.cuMemsetD8Async)(start, 0, len, self.stream.handle())
-        })?)
-    }
-
-    fn can_record_later(&self) -> bool {
-        self.stream.order.is_some()
     }
 }

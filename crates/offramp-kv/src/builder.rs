@@ -7,11 +7,11 @@ use offramp_plan::Policy;
 use offramp_sched::Runtime;
 use offramp_transfer::{KeyedStore, StoreKind, aligned_window};
 
+use crate::backing::BackingTier;
 use crate::cache::{Core, Outer};
 use crate::folder::Folder;
 use crate::index::{Index, MAX_BLOCKS};
 use crate::pool::Pool;
-use crate::shelf::Shelf;
 use crate::slots::Slots;
 use crate::warnings::{Listener, Warnings};
 use crate::workers::Workers;
@@ -132,9 +132,10 @@ impl Builder {
         });
         let folder = folder.transpose()?;
         let pool = self.pool.map(|store| Arc::new(Pool { store, warnings: warnings() }));
-        let shelves = [folder.clone().map(|it| it as Arc<dyn Shelf>), pool.map(|it| it as _)];
+        let backings =
+            [folder.clone().map(|it| it as Arc<dyn BackingTier>), pool.map(|it| it as _)];
         let outer: Vec<_> =
-            shelves.into_iter().flatten().map(Outer::new).collect::<Result<_, _>>()?;
+            backings.into_iter().flatten().map(Outer::new).collect::<Result<_, _>>()?;
         let threads = usize::from(!outer.is_empty());
         Ok(KvCache(Arc::new(Core {
             index: Index::new(capacity_blocks, (self.policy)()).into(),
@@ -175,5 +176,14 @@ impl Debug for Builder {
             .field("folder", &self.folder)
             .field("pool", &self.pool)
             .finish_non_exhaustive()
+    }
+}
+
+impl KvCache {
+    /// Starts on a cache of blocks of `block_bytes`, up to 1 GiB, in `runtime`.
+    ///
+    /// A size that is a multiple of 4 KiB wastes no memory, and lets the folder use direct I/O.
+    pub fn builder(runtime: &Runtime, block_bytes: u64) -> Builder {
+        Builder::new(runtime, block_bytes)
     }
 }

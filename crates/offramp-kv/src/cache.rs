@@ -1,24 +1,24 @@
 use std::fmt::{self, Debug};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use offramp_sched::{Runtime, SetAside, TensorId, Use};
 use offramp_transfer::Key;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::Error;
+use crate::backing::BackingTier;
 use crate::folder::Folder;
 use crate::index::Index;
-use crate::request::Request;
-use crate::shelf::Shelf;
 use crate::slots::{Slot, Slots, uses};
 use crate::warnings::Warnings;
 use crate::workers::Workers;
-use crate::{Builder, Error, Sequence};
 
 /// Blocks of one size, found by the prefix that they end. Any number of threads may share it.
 ///
-/// Dropping it [flushes](Self::flush) it, and frees its room in the runtime once no [`Sequence`] is left.
+/// Dropping it [flushes](Self::flush) it, and frees its room in the runtime once no [`Sequence`](crate::Sequence) is left.
 #[derive(Debug)]
 pub struct KvCache(pub(crate) Arc<Core>);
 
@@ -63,7 +63,7 @@ pub(crate) struct Core {
 
 #[derive(Debug)]
 pub(crate) struct Outer {
-    pub(crate) shelf: Arc<dyn Shelf>,
+    pub(crate) backing: Arc<dyn BackingTier>,
     /// One thread, so that a parent is stored before its child.
     pub(crate) writer: Workers,
 }
@@ -79,8 +79,8 @@ impl Core {
 }
 
 impl Outer {
-    pub(crate) fn new(shelf: Arc<dyn Shelf>) -> Result<Self, Error> {
-        Ok(Self { shelf, writer: Workers::new("offramp-kv-write", 1)? })
+    pub(crate) fn new(backing: Arc<dyn BackingTier>) -> Result<Self, Error> {
+        Ok(Self { backing, writer: Workers::new("offramp-kv-write", 1)? })
     }
 }
 
@@ -89,26 +89,11 @@ impl KvCache {
     /// A batch is one block, or smaller blocks of up to 2 MiB together.
     pub const BATCHES_IN_TRANSIT: usize = 8;
 
-    /// Starts on a cache of blocks of `block_bytes`, up to 1 GiB, in `runtime`.
-    ///
-    /// A size that is a multiple of 4 KiB wastes no memory, and lets the folder use direct I/O.
-    pub fn builder(runtime: &Runtime, block_bytes: u64) -> Builder {
-        Builder::new(runtime, block_bytes)
-    }
-
     /// How many leading blocks of `keys` this machine has. It pins nothing, does no I/O and does
     /// not count as a use, so a router can ask it of every replica.
     pub fn lookup(&self, keys: &[Key]) -> usize {
         let held = self.0.index.lock().peek(keys).take_while(|slot| slot.is_intact()).count();
         held.max(self.0.folder.as_ref().map_or(0, |folder| folder.lookup(keys)))
-    }
-
-    /// Starts one request, for a prompt's [keys](crate::Namespace::keys): it finds the longest
-    /// cached prefix, and pins it. With a pool that takes one round trip.
-    pub fn open(&self, keys: impl Into<Arc<[Key]>>) -> Sequence {
-        let keys = keys.into();
-        self.0.requested_blocks.fetch_add(keys.len() as u64, Relaxed);
-        Sequence::new(Request::new(self.0.clone(), keys))
     }
 
     /// Waits until every prefetch so far has ended, and every block so far has been written to the

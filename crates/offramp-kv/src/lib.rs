@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod backing;
 mod batch;
 mod builder;
 mod cache;
@@ -14,7 +15,6 @@ mod pool;
 mod replay;
 mod request;
 mod sequence;
-mod shelf;
 mod slots;
 mod warnings;
 mod workers;

@@ -1,4 +1,4 @@
-//! A store that other processes share, as a shelf.
+//! A store that other processes share, as a backing tier.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use offramp_transfer::{Error, Key, KeyedStore};
 
-use crate::shelf::{Chain, Shelf};
+use crate::backing::{BackingTier, Chain};
 use crate::warnings::Warnings;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Pool {
     }
 }
 
-impl Shelf for Pool {
+impl BackingTier for Pool {
     fn open(self: Arc<Self>, keys: &Arc<[Key]>) -> Arc<dyn Chain> {
         Arc::new(PoolChain { pool: self, keys: keys.clone() })
     }

@@ -1,4 +1,4 @@
-//! One prompt's blocks in every tier, and the moves between the runtime and the shelves.
+//! One prompt's blocks in every tier, and the moves between the runtime and the backing tiers.
 
 use std::collections::VecDeque;
 use std::iter::zip;
@@ -11,9 +11,9 @@ use offramp_sched::{Bytes, Runtime};
 use offramp_transfer::Key;
 
 use crate::Error;
+use crate::backing::Chain;
 use crate::cache::Core;
 use crate::index::{Admission, Path};
-use crate::shelf::Chain;
 use crate::slots::{Slot, uses};
 
 /// Shared with the prefetcher. Its blocks are pinned while it lives.
@@ -24,14 +24,14 @@ pub(crate) struct Request {
     /// How many leading blocks some tier had at the start.
     pub(crate) cached_blocks: usize,
     path: Path,
-    /// One for each of the cache's shelves, with where the prefix ends once that shelf is counted.
+    /// One for each of the cache's backing tiers, with where the prefix ends once that backing tier is counted.
     chains: Vec<(Arc<dyn Chain>, usize)>,
 }
 
-/// A batch on its way from a shelf: how many blocks were asked for, and then the intact ones.
+/// A batch on its way from a backing tier: how many blocks were asked for, and then the intact ones.
 type Read = (usize, Receiver<Result<Vec<Slot>, Error>>);
 
-/// Which of the blocks that it is offered a shelf stores.
+/// Which of the blocks that it is offered a backing tier stores.
 #[derive(Clone, Copy)]
 enum Store {
     /// Also those that it lists: a restore stops at the first damage, and sees none that follows.
@@ -48,7 +48,7 @@ impl Request {
         let mut request =
             Self { core, blocks: keys.len(), cached_blocks, path, chains: Vec::new() };
         for outer in &request.core.outer {
-            let chain = outer.shelf.clone().open(&keys);
+            let chain = outer.backing.clone().open(&keys);
             let holds = chain.holds(request.cached_blocks..keys.len());
             request.cached_blocks += holds.into_iter().take_while(|&holds| holds).count();
             request.chains.push((chain, request.cached_blocks));
@@ -62,8 +62,8 @@ impl Request {
         index.held(&self.path).take_while(|slot| slot.is_intact()).cloned().collect()
     }
 
-    /// Has the shelves store what they lack of the leading blocks that are in the runtime, and
-    /// counts those blocks. A shelf may have evicted them, and what follows is useless there without them.
+    /// Has the backing tiers store what they lack of the leading blocks that are in the runtime, and
+    /// counts those blocks. A backing tier may have evicted them, and what follows is useless there without them.
     pub(crate) fn renew_prefix(&self) -> usize {
         if self.chains.is_empty() {
             let index = self.core.index.lock();
@@ -74,7 +74,7 @@ impl Request {
         held.len()
     }
 
-    /// Reads the blocks from `start` on from the shelves, ahead of `receive`, and offers them to
+    /// Reads the blocks from `start` on from the backing tiers, ahead of `receive`, and offers them to
     /// the tiers that lack them. It returns where it stopped.
     ///
     /// `receive` gets each batch's start, its slots, and whether the runtime keeps it.
@@ -129,13 +129,13 @@ impl Request {
         }
     }
 
-    /// Offers filled slots to the runtime's index and to every shelf but their `source`, and says
+    /// Offers filled slots to the runtime's index and to every backing tier but their `source`, and says
     /// whether the runtime has the last of these blocks.
     pub(crate) fn offer(&self, start: usize, slots: &[Slot], source: Option<usize>) -> bool {
-        // A shelf that was asked before the source did not deliver these blocks, whatever it lists.
-        self.write_through(start, slots, |shelf| match source {
-            Some(source) if shelf == source => None,
-            Some(source) if shelf > source => Some(Store::Lacking),
+        // A backing tier that was asked before the source did not deliver these blocks, whatever it lists.
+        self.write_through(start, slots, |backing| match source {
+            Some(source) if backing == source => None,
+            Some(source) if backing > source => Some(Store::Lacking),
             _ => Some(Store::All),
         });
         let mut index = self.core.index.lock();
@@ -152,10 +152,10 @@ impl Request {
         true
     }
 
-    /// Has each shelf store those of these blocks that `which` says, in the background.
+    /// Has each backing tier store those of these blocks that `which` says, in the background.
     fn write_through(&self, start: usize, slots: &[Slot], which: impl Fn(usize) -> Option<Store>) {
-        for (shelf, (outer, (chain, _))) in zip(&self.core.outer, &self.chains).enumerate() {
-            let Some(which) = which(shelf) else { continue };
+        for (backing, (outer, (chain, _))) in zip(&self.core.outer, &self.chains).enumerate() {
+            let Some(which) = which(backing) else { continue };
             let (core, chain, slots) = (self.core.clone(), chain.clone(), slots.to_vec());
             outer.writer.run(move || write(&core, &*chain, start, &slots, which));
         }

@@ -1,11 +1,13 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use offramp_sched::ErrorKind::{Io, NoContents};
 use offramp_sched::TensorId;
+use offramp_transfer::Key;
 
-use crate::cache::Core;
+use crate::cache::{Core, KvCache};
 use crate::request::Request;
 use crate::slots::Slot;
 use crate::{Batch, CallbackError, Error};
@@ -149,5 +151,15 @@ fn promote(core: &Core, start: usize, slots: &[Slot]) {
 impl Drop for Sequence {
     fn drop(&mut self) {
         self.cancel_prefetch();
+    }
+}
+
+impl KvCache {
+    /// Starts one request, for a prompt's [keys](crate::Namespace::keys): it finds the longest
+    /// cached prefix, and pins it. With a pool that takes one round trip.
+    pub fn open(&self, keys: impl Into<Arc<[Key]>>) -> Sequence {
+        let keys = keys.into();
+        self.0.requested_blocks.fetch_add(keys.len() as u64, Relaxed);
+        Sequence::new(Request::new(self.0.clone(), keys))
     }
 }

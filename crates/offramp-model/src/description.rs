@@ -1,13 +1,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use offramp_transfer::{SourceFile, StoredTensor};
 
-use crate::config::{EMBEDDING, HEAD};
-use crate::fields::Fields;
 use crate::head::Comparison;
-use crate::{Error, Folder, Generation, Hyperparameters, Part, Role, config, gguf};
+use crate::part::{EMBEDDING, HEAD};
+use crate::{Error, Generation, Hyperparameters, Part, Role};
 
 /// What a model's files say: its tensors in the order of use, its size, and whether the decoder runs it.
 #[derive(Clone, Debug)]
@@ -29,23 +28,6 @@ pub struct Description {
 impl Description {
     /// The tensor that holds an output head in a safetensors checkpoint.
     pub const HEAD: &str = HEAD;
-
-    /// Reads [a folder](Folder::open), a lone `config.json`, or any part of a GGUF model.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        if path.is_dir() {
-            Folder::open(path).map(|folder| folder.description)
-        } else if gguf::is_gguf(path) {
-            gguf::describe(path)
-        } else {
-            crate::folder::read_config(path)
-        }
-    }
-
-    /// Parses the text of a `config.json`.
-    pub fn from_json(text: &str) -> Result<Self, Error> {
-        config::describe(&Fields::parse(text)?)
-    }
 
     /// Its `model_type`, or GGUF's `general.architecture`.
     pub fn architecture(&self) -> &str {
@@ -109,7 +91,7 @@ impl Description {
     /// Which of the `tensors` in a checkpoint's `files` are the embedding and the head. A tied model has one name twice.
     ///
     /// As in transformers, a stored head that differs from the embedding wins over
-    /// `tie_word_embeddings`. Finding that out reads both, unless [`Folder::open`] already has.
+    /// `tie_word_embeddings`. Finding that out reads both, unless [`Folder::open`](crate::Folder::open) already has.
     pub fn tables(
         &self,
         tensors: &BTreeMap<String, StoredTensor>,

@@ -32,7 +32,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: offramp_transfer::printable(message) }
+        Self { kind, message: offramp_util::printable(message) }
     }
 
     pub(crate) fn invalid(cause: impl Display) -> Self {
@@ -49,9 +49,6 @@ impl Error {
     }
 }
 
-impl From<offramp_transfer::Error> for Error {
-    fn from(cause: offramp_transfer::Error) -> Self {
-        let is_data = cause.kind() == offramp_transfer::ErrorKind::InvalidData;
-        Self::new(if is_data { ErrorKind::InvalidData } else { ErrorKind::Io }, cause)
-    }
+offramp_util::convert_errors! {
+    offramp_transfer: InvalidData, else Io;
 }

@@ -15,7 +15,7 @@ pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<String, Error> {
 
 /// A file that the user named, which may be a pipe.
 pub(crate) fn read_named(path: &Path, max_bytes: u64) -> Result<String, Error> {
-    let text = offramp_transfer::read_text(path, max_bytes).map_err(|cause| bad(path, cause))?;
+    let text = offramp_util::read_text(path, max_bytes).map_err(|cause| bad(path, cause))?;
     if text.starts_with("version https://git-lfs") {
         return Err(bad(path, "a Git LFS pointer, not the file: run `git lfs pull`"));
     }

@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 
 use offramp_transfer::{Checkpoint, IoMode, StoredTensor};
 
-use crate::config::{self, EMBEDDING, HEAD};
 use crate::fields::Fields;
 use crate::files::{bad, is_present, read, read_named};
 use crate::head::Comparison;
-use crate::{Description, Error, Generation, Role};
+use crate::part::{EMBEDDING, HEAD};
+use crate::{Description, Error, Generation, Role, config, gguf};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 pub(crate) const CONFIG: &str = "config.json";
@@ -226,4 +226,18 @@ fn both_tables(tensors: &BTreeMap<String, StoredTensor>) -> Option<[&StoredTenso
     let by_ending =
         || tensors.iter().find(|(name, _)| is_embedding(name)).map(|(_, tensor)| tensor);
     Some([tensors.get(EMBEDDING).or_else(by_ending)?, tensors.get(HEAD)?])
+}
+
+impl Description {
+    /// Reads [a folder](Folder::open), a lone `config.json`, or any part of a GGUF model.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            Folder::open(path).map(|folder| folder.description)
+        } else if gguf::is_gguf(path) {
+            gguf::describe(path)
+        } else {
+            read_config(path)
+        }
+    }
 }

@@ -68,3 +68,7 @@ pub(crate) fn layer_count(field: &str, layers: u64) -> Result<u64, Error> {
     let refusal = || Error::invalid(format_args!("{field} is above the limit of {MAX_LAYERS}"));
     Some(layers).filter(|&layers| layers <= MAX_LAYERS).ok_or_else(refusal)
 }
+
+pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
+
+pub(crate) const HEAD: &str = "lm_head.weight";

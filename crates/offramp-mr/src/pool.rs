@@ -146,7 +146,9 @@ impl Pool {
             match arena.allocate(bytes, alignment.max(MIN_ALIGNMENT)) {
                 // A whole slab does not fit, but the region's own pages may.
                 Err(error) if error.kind() == ErrorKind::NoSpace => {}
-                outcome => return outcome,
+                Err(error) => return Err(error),
+                // SAFETY: the arena gives a block with the slab that it lies in.
+                Ok((slab, block)) => return Ok(unsafe { Region::pooled(slab, block) }),
             }
         }
         let len = bytes

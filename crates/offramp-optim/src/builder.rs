@@ -11,7 +11,6 @@ use crate::history::History;
 use crate::kernel::Kernel;
 use crate::parameter::Entry;
 use crate::rule::POSITIVE;
-use crate::workers::Workers;
 use crate::{Error, Optimizer, Parameter, Rule};
 
 /// Enough for some to arrive and some to leave while one is updated, beside other tenants.
@@ -133,7 +132,8 @@ impl Builder {
             rules,
             entries,
             chunks,
-            workers: Workers::new(self.threads)?,
+            helpers: offramp_compute::Helpers::start("offramp-optim", self.threads)
+                .map_err(|cause| Error::io("cannot start the optimizer's threads", cause))?,
             kernel: Kernel::best(),
             clip_norm: self.clip_norm,
             needs_norm: self.skips_non_finite || self.clip_norm.is_some(),
@@ -141,5 +141,27 @@ impl Builder {
             #[cfg(feature = "cuda")]
             gpu,
         })
+    }
+}
+
+impl Optimizer {
+    /// Starts on an optimizer whose state shares `runtime`, and so its budget, with whatever else
+    /// is there. On a GPU's runtime it uses the tiers from host memory outward.
+    pub fn builder(runtime: &Runtime) -> Builder {
+        Builder::new(runtime)
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Builder {
+    /// Lets calls take arrays [on this GPU](crate::Values::on_device), and pins the runtime's host memory.
+    ///
+    /// Their copies wait for what is queued on `stream` when a call begins, and have ended when it returns.
+    pub fn gpu(
+        self,
+        device: &offramp_cuda::Device,
+        stream: std::sync::Arc<offramp_cuda::cudarc::driver::CudaStream>,
+    ) -> Self {
+        Self { gpu: Some((device.clone(), stream)), ..self }
     }
 }

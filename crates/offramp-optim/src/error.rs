@@ -55,17 +55,6 @@ impl Error {
     }
 }
 
-impl From<offramp_sched::Error> for Error {
-    fn from(cause: offramp_sched::Error) -> Self {
-        use offramp_sched::ErrorKind as Cause;
-        let kind = match cause.kind() {
-            Cause::InvalidRequest => ErrorKind::InvalidRequest,
-            Cause::BudgetTooSmall => ErrorKind::BudgetTooSmall,
-            Cause::NoSpace => ErrorKind::NoSpace,
-            Cause::Deadlock => ErrorKind::Deadlock,
-            Cause::DeviceLost => ErrorKind::DeviceLost,
-            _ => ErrorKind::Io,
-        };
-        Self::new(kind, cause)
-    }
+offramp_util::convert_errors! {
+    offramp_sched: InvalidRequest BudgetTooSmall NoSpace Deadlock DeviceLost, else Io;
 }

@@ -18,13 +18,13 @@ mod state;
 mod step;
 mod subset;
 mod values;
-mod workers;
 
 pub use builder::Builder;
 pub use error::{Error, ErrorKind};
 pub use half::{bf16, f16};
+pub use offramp_compute::DType;
 pub use optimizer::Optimizer;
 pub use parameter::Parameter;
 pub use rule::{AdamW, Rule, Sgd};
 pub use step::{Step, StepOptions};
-pub use values::{DType, Values, ValuesMut};
+pub use values::{Values, ValuesMut};

@@ -1,17 +1,16 @@
 use std::iter::zip;
 
-use offramp_sched::{CPUOffloadStats, Runtime};
+use offramp_sched::CPUOffloadStats;
 
 use crate::chunks::Chunks;
 use crate::history::History;
 use crate::kernel::Kernel;
 use crate::parameter::Entry;
-use crate::workers::Workers;
-use crate::{Builder, Error, Rule, ValuesMut};
+use crate::{Error, Rule, ValuesMut};
 
 /// Updates parameters, with its state in a [`Runtime`]. Dropping it frees that state.
 ///
-/// Calls take one array for each parameter, in the order that it was [built](Builder::build) with.
+/// Calls take one array for each parameter, in the order that it was [built](crate::Builder::build) with.
 /// [`step_subset`](Self::step_subset) and its like take only some, by their indices in that order.
 #[derive(Debug)]
 pub struct Optimizer {
@@ -19,7 +18,7 @@ pub struct Optimizer {
     pub(crate) entries: Vec<Entry>,
     pub(crate) chunks: Chunks,
     pub(crate) history: History,
-    pub(crate) workers: Workers,
+    pub(crate) helpers: offramp_compute::Helpers,
     pub(crate) kernel: Kernel,
     pub(crate) clip_norm: Option<f64>,
     pub(crate) needs_norm: bool,
@@ -30,12 +29,6 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    /// Starts on an optimizer whose state shares `runtime`, and so its budget, with whatever else
-    /// is there. On a GPU's runtime it uses the tiers from host memory outward.
-    pub fn builder(runtime: &Runtime) -> Builder {
-        Builder::new(runtime)
-    }
-
     /// Each group's rule.
     pub fn rules(&self) -> &[Rule] {
         &self.rules

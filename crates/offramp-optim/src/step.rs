@@ -104,8 +104,8 @@ impl Optimizer {
         let (parameters, inputs): &(Vec<_>, Vec<_>) = &given.into_iter().unzip();
         let (sums, outlook) = (Some(Access::Update), self.outlook(parameters, scope));
         let sweep = Sweep { parameters, sums, inputs, outlook, ..Sweep::default() };
-        self.change(sweep, |Self { entries, workers, kernel, .. }, pieces| {
-            workers.run(pieces, |mut piece| match piece.input {
+        self.change(sweep, |Self { entries, helpers, kernel, .. }, pieces| {
+            helpers.share_out(pieces.into_iter(), |mut piece| match piece.input {
                 Some(gradient) if entries[piece.parameter].progress.has_sum => {
                     kernel.add(gradient, piece.sum.get_mut())
                 }
@@ -172,7 +172,9 @@ impl Optimizer {
             let outlook = self.outlook(parameters, scope);
             let sweep = Sweep { parameters, state, sums, inputs, outputs, outlook };
             self.change(sweep, |optimizer, pieces| {
-                optimizer.workers.run(pieces, |piece| optimizer.update(piece, scale * clip));
+                optimizer
+                    .helpers
+                    .share_out(pieces.into_iter(), |piece| optimizer.update(piece, scale * clip));
                 Ok(())
             })?;
         }
@@ -208,7 +210,7 @@ impl Optimizer {
         self.sweep(sweep, &mut |pieces| {
             let blocks = |piece: &Piece| vec![0.0; piece.range.len().div_ceil(BLOCK)];
             let mut squares = Vec::from_iter(pieces.iter().map(blocks));
-            self.workers.run(zip(pieces, &mut squares).collect(), |(piece, squares)| {
+            self.helpers.share_out(zip(pieces, &mut squares), |(piece, squares)| {
                 self.with_gradient(piece.parameter, piece.input, &piece.sum, |gradient| {
                     self.kernel.sum_squares(gradient, squares);
                 });

@@ -4,30 +4,10 @@ use std::fmt::{self, Debug};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
+use offramp_compute::DType;
 
 #[cfg(feature = "candle")]
 use crate::Error;
-
-/// The type of a parameter's or a gradient's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DType {
-    /// `f32`. Such a parameter is its own master copy.
-    F32,
-    /// [`bf16`](crate::bf16).
-    BF16,
-    /// [`f16`](struct@crate::f16).
-    F16,
-}
-
-impl DType {
-    pub(crate) fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::BF16 | Self::F16 => 2,
-        }
-    }
-}
 
 /// An array to read: a gradient, or a parameter that is being saved.
 ///

@@ -10,6 +10,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
+    /// A budget is malformed.
+    InvalidRequest,
     /// The trace or the machine is malformed.
     InvalidData,
     /// A tier cannot hold what it must. The message names the size that would.

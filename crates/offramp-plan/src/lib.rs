@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod bound;
+mod budget;
 mod checker;
 mod error;
 mod experts;
@@ -16,6 +17,7 @@ mod timeline;
 mod trace;
 
 pub use bound::lower_bound;
+pub use budget::{Budget, block_bytes};
 pub use checker::check;
 pub use error::{Error, ErrorKind};
 pub use experts::{Expert, ExpertCache, ExpertPolicy, ExpertTrace};
@@ -23,6 +25,6 @@ pub use machine::{Link, Machine, Tier};
 pub use plan::{Action, Dependency, Op, Place, Plan};
 pub use planner::{CyclicPlanner, Planner};
 pub use policy::{Lru, Policy, ReuseInterval};
-pub use simulator::{Simulation, simulate};
-pub use timeline::{Move, Span, Stay, Timeline, timeline};
+pub use simulator::{Simulation, Span, simulate};
+pub use timeline::{Move, Stay, Timeline, timeline};
 pub use trace::{Access, Step, Tensor, Trace};

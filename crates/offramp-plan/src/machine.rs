@@ -1,6 +1,5 @@
 use crate::Error;
 use crate::error::require;
-use crate::trace::MAX_SECONDS;
 
 /// Every op carries a clock for each link, so a machine is kept to a plausible size.
 const MAX_TIERS: usize = 256;
@@ -117,3 +116,6 @@ impl Machine {
         Ok(())
     }
 }
+
+/// About 30 years. Sums of such times are still finite.
+pub(crate) const MAX_SECONDS: f64 = 1e9;

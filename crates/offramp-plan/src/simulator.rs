@@ -1,4 +1,4 @@
-use crate::{Action, Error, Machine, Plan, Span, Trace};
+use crate::{Action, Error, Machine, Plan, Trace};
 
 /// The first passes run ahead of their links, so they are left out of the mean.
 const WARM_UP_PASSES: usize = 2;
@@ -93,4 +93,13 @@ impl<'a> Clock<'a> {
         }
         &self.spans
     }
+}
+
+/// A stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Span {
+    /// When it begins, in seconds.
+    pub start: f64,
+    /// When it ends.
+    pub end: f64,
 }

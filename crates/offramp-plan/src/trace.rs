@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
 use crate::error::require;
+use crate::machine::MAX_SECONDS;
 use crate::{Error, Machine};
 
 /// The tensors of a workload, and the steps that use them. Steps run in order and the list repeats.
@@ -14,8 +15,6 @@ pub struct Trace {
 
 /// Sums of sizes stay below this, so that adding two of them cannot overflow.
 const MAX_BYTES: u64 = 1 << 62;
-/// About 30 years. Sums of such times are still finite.
-pub(crate) const MAX_SECONDS: f64 = 1e9;
 
 /// A run of bytes that moves as a whole.
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,8 @@
 //! asking takes no lock and allocates nothing.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 pub(crate) const MAX_MAPPINGS: usize = 4096;
 

@@ -9,9 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use offramp::transfer::printable;
-
-use crate::settings::settings;
+use offramp_util::printable;
 
 const STDERR: &str = "/proc/self/fd/2";
 
@@ -54,13 +52,6 @@ pub(crate) fn complain(cause: impl Display) {
     match silenced_stderr() {
         Some(stream) => write(stream, line),
         None => print(line),
-    }
-}
-
-/// Prints `line`, unless the user has asked for errors only.
-pub(crate) fn note(line: impl Display) {
-    if !settings().is_quiet {
-        print([line]);
     }
 }
 

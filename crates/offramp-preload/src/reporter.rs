@@ -7,7 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{LazyLock, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -16,8 +17,8 @@ use anyhow::{Context, Result};
 use offramp::report::{Report, speed_against_budget};
 use offramp_ggml::Meter;
 
-use crate::messages::{complain, guarded, note, print};
-use crate::settings::settings;
+use crate::messages::{complain, guarded, print};
+use crate::settings::{note, settings};
 use crate::summary::Summary;
 
 /// Enough for a warm-up, a prompt and then the steady state.

@@ -1,6 +1,7 @@
 //! The options of `offramp exec`, from the variables that it sets.
 
 use std::env;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -8,7 +9,7 @@ use std::sync::LazyLock;
 use offramp::transfer::IoMode;
 use offramp::{Budget, Pick};
 
-use crate::messages::refuse;
+use crate::messages::{print, refuse};
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
@@ -67,5 +68,12 @@ impl Settings {
             || self.memory_bytes.is_some()
             || self.is_strict
             || files.iter().any(|it| it.is_some())
+    }
+}
+
+/// Prints `line`, unless the user has asked for errors only.
+pub(crate) fn note(line: impl Display) {
+    if !settings().is_quiet {
+        print([line]);
     }
 }

@@ -28,7 +28,7 @@ impl Summary {
             ("weight_bytes", json!(self.weight_bytes)),
             ("budget_bytes", json!(budget_bytes)),
             ("peak_bytes", json!(peak_bytes)),
-            ("peak_resident_bytes", json!(offramp::peak_resident_bytes())),
+            ("peak_resident_bytes", json!(offramp::topo::host::peak_resident_bytes())),
             ("generation", totals(generation)),
             ("stats", json!(stats)),
             ("runtime", json!(self.reading.streaming)),
@@ -62,7 +62,7 @@ impl Summary {
             false => format!("{budget} for {weights} of weights; {peak} of it used"),
         };
         let mut rows = vec![("budget", budget)];
-        let resident = offramp::peak_resident_bytes();
+        let resident = offramp::topo::host::peak_resident_bytes();
         rows.extend(
             resident
                 .map(|bytes| ("memory", format!("peak {} for the whole process", ByteSize(bytes)))),

@@ -12,8 +12,7 @@ use offramp::{Budget, Remote};
 use offramp_ggml::{Demand, Purpose, Supplier};
 
 use crate::limit::limit;
-use crate::messages::note;
-use crate::settings::settings;
+use crate::settings::{note, settings};
 
 /// How long a server gets to free the weights. Any that are left expire.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);

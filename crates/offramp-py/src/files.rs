@@ -48,5 +48,5 @@ pub(crate) fn open_safetensors(py: Python<'_>, path: PathBuf) -> PyResult<(File,
 
 #[pyfunction]
 pub(crate) fn disk_folder() -> Option<PathBuf> {
-    offramp::disk_folder()
+    offramp::topo::host::disk_folder()
 }

@@ -13,7 +13,7 @@ pub(crate) enum Size {
 
 #[pyfunction]
 pub(crate) fn parse_budget(text: &str) -> PyResult<Size> {
-    match text.parse().map_err(|cause: offramp::Error| raised(cause))? {
+    match text.parse().map_err(|cause: offramp::plan::Error| raised(cause))? {
         Budget::Bytes(bytes) => Ok(Size::Bytes(bytes)),
         Budget::Percent(share) => Ok(Size::Percent(share)),
         other => Err(crate::error::invalid(format_args!("{other:?} is not a size or a share"))),
@@ -27,5 +27,5 @@ pub(crate) fn default_memory_bytes() -> Option<u64> {
 
 #[pyfunction]
 pub(crate) fn free_memory_bytes() -> Option<u64> {
-    offramp::free_memory_bytes()
+    offramp::topo::host::FreeMemory::here().map(|free| free.bytes)
 }

@@ -3,13 +3,13 @@
 use std::borrow::{Borrow, Cow};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::thread::{self, ThreadId};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
+use crate::lease::current_thread;
 use crate::passes::PassId;
-use crate::state::{Loans, State};
+use crate::state::{Caller, Loans, State};
 use crate::tensor::gather;
-use crate::waiters::Caller;
 use crate::{Error, Lease, Runtime, Use};
 
 const MAX_PREFETCHED_TOGETHER: usize = 32;
@@ -162,7 +162,7 @@ impl Runtime {
                 let answer = answer
                     .or_else(|cause| state.withdraw(id).ok_or(cause))
                     .unwrap_or_else(|cause| {
-                        if step.and_then(|(pass, _)| state.passes.follower_of(pass)).is_none() {
+                        if step.and_then(|(pass, _)| state.passes.executor_of(pass)).is_none() {
                             state.keep_loading(uses);
                         }
                         Err(cause)
@@ -183,12 +183,6 @@ impl Runtime {
         self.log_wait(state, thread, stall);
         state.passes.discount(self.pass, thread, stall);
     }
-}
-
-pub(crate) fn current_thread() -> ThreadId {
-    // `thread::current` costs two atomic operations, which a resident lease would notice.
-    thread_local!(static ID: ThreadId = thread::current().id());
-    ID.with(|id| *id)
 }
 
 /// A lease on its way, from [`Runtime::acquire_async`].

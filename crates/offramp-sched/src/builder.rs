@@ -99,3 +99,14 @@ impl Builder {
         Runtime { shared: Shared::new(state, self.planner), stream: None, pass: None }
     }
 }
+
+impl Runtime {
+    /// Starts on a runtime that computes in `store`, whose size is the budget.
+    ///
+    /// # Panics
+    ///
+    /// If the store is neither a [`HostStore`] nor a device's memory.
+    pub fn builder(store: impl Into<Space>) -> Builder {
+        Builder::new(store.into())
+    }
+}

@@ -27,7 +27,6 @@ impl Runtime {
 
     /// Starts demoting tensors in the background, so that `count` new ones of `bytes_each` will find
     /// room without waiting. It leaves a plan's room alone, and reserves nothing.
-    #[doc(hidden)]
     pub fn make_room(&self, bytes_each: u64, count: usize) {
         let footprint = aligned_window(0..bytes_each.max(1)).end;
         // Any more would empty the tier for leases that may never come.
@@ -38,7 +37,7 @@ impl Runtime {
 
 fn spare_in(State { memory, passes, .. }: &State, tier: usize) -> u64 {
     let tier = tier.min(memory.last);
-    let regions = passes.followers().map(|follower| &follower.schedule.regions[tier]);
+    let regions = passes.executors().map(|executor| &executor.schedule.regions[tier]);
     memory.tiers[tier].capacity() - regions.map(|region| region.end - region.start).sum::<u64>()
 }
 

@@ -7,7 +7,6 @@ use std::thread::{self, ThreadId};
 
 use offramp_transfer::Extent;
 
-use crate::acquire::current_thread;
 use crate::memory::{Held, Loan};
 use crate::passes::PassId;
 use crate::state::Loans;
@@ -256,4 +255,10 @@ impl<Holder> Drop for Lease<'_, Holder> {
             state.take_back(self.thread, mem::take(&mut self.loans), whole);
         });
     }
+}
+
+pub(crate) fn current_thread() -> ThreadId {
+    // `thread::current` costs two atomic operations, which a resident lease would notice.
+    thread_local!(static ID: ThreadId = thread::current().id());
+    ID.with(|id| *id)
 }

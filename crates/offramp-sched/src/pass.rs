@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::acquire::current_thread;
+use crate::lease::current_thread;
 use crate::passes::PassId;
 use crate::{OneThread, Runtime};
 

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use crate::Runtime;
-use crate::memory::{Attempts, Errand, Memory, Need, Progress};
-use crate::shared::TENSORS_PER_TURN;
+use crate::memory::{Attempts, Memory, Need, Progress, Round, TENSORS_PER_TURN};
 
 impl Runtime {
     /// Loads what the given traces keep resident, or everything if it all fits, and waits for that.
@@ -69,9 +68,9 @@ impl Loads {
     }
 
     fn attempt(&mut self, index: usize, mut attempts: Attempts, memory: &mut Memory) {
-        let errand = &mut Errand::new(Need::Hint);
-        let progress = attempts.make(memory, |memory| memory.fill(index, 0, errand));
-        if let (Ok(Progress::Pending), Some(&awaited)) = (progress, errand.awaited.first())
+        let round = &mut Round::new(Need::Hint);
+        let progress = attempts.make(memory, |memory| memory.fill(index, 0, round));
+        if let (Ok(Progress::Pending), Some(&awaited)) = (progress, round.awaited.first())
             && !attempts.are_used_up()
         {
             self.active.push((index, attempts, awaited));

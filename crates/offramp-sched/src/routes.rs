@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use offramp_plan::Expert;
+use serde::Serialize;
 
-use crate::memory::{Attempts, Errand, Failure, Memory, Need, Outcome, Progress};
+use crate::memory::{Attempts, Failure, Memory, Need, Outcome, Progress, Round};
 use crate::tensor::next_serial;
-use crate::{Error, ExpertStats, Use};
+use crate::{Error, Use};
 
 /// A routing that uses most of a layer has about this much on its way or waiting to be used.
 const SWEEP_WINDOW_BYTES: u64 = 32 << 20;
@@ -204,14 +205,14 @@ impl Routes {
     }
 
     /// Starts the reads that have room, and says whether a sleeping caller has something.
-    pub(crate) fn serve(&mut self, memory: &mut Memory, errand: &mut Errand) -> bool {
+    pub(crate) fn serve(&mut self, memory: &mut Memory, round: &mut Round) -> bool {
         let mut has_news = false;
         for route in &mut self.open {
             route.is_moving = false;
             if route.transfers_left > 0 {
                 let before = memory.in_flight;
-                route.advance_loads(memory, errand);
-                route.admit(memory, errand);
+                route.advance_loads(memory, round);
+                route.admit(memory, round);
                 route.transfers_left =
                     route.transfers_left.saturating_sub(memory.in_flight - before);
             }
@@ -223,7 +224,7 @@ impl Routes {
     }
 
     /// Loads guesses in small batches, and only on a link that carries nothing else.
-    pub(crate) fn serve_guesses(&mut self, memory: &mut Memory, errand: &mut Errand) {
+    pub(crate) fn serve_guesses(&mut self, memory: &mut Memory, round: &mut Round) {
         while let Some(&(expert, _)) = self.guesses.front()
             && self.open.iter().all(|route| route.queued.is_empty())
         {
@@ -231,7 +232,7 @@ impl Routes {
             let batch = self.next_guesses(memory);
             let mut first = Ok(Progress::Done);
             for (place, due) in batch.into_iter().enumerate() {
-                let started = self.start_guess(place, due, memory, errand);
+                let started = self.start_guess(place, due, memory, round);
                 if place == 0 {
                     first = started;
                 }
@@ -270,7 +271,7 @@ impl Routes {
         place: usize,
         due: Vec<usize>,
         memory: &mut Memory,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> Outcome {
         let (expert, ref mut attempts) = self.guesses[place];
         if !due.is_empty() && !memory.experts.group(expert).is_a_guess {
@@ -278,10 +279,10 @@ impl Routes {
             memory.set_passing(expert, true);
             self.stats.guesses += 1;
         }
-        let (tier, errand) = (memory.experts.router(expert.layer).tier, errand.next(Need::Guess));
+        let (tier, round) = (memory.experts.router(expert.layer).tier, round.next(Need::Guess));
         attempts.make(memory, |memory| {
             due.into_iter().try_fold(Progress::Done, |worst, index| {
-                memory.fill(index, tier, errand).map(|progress| progress.max(worst))
+                memory.fill(index, tier, round).map(|progress| progress.max(worst))
             })
         })
     }
@@ -300,10 +301,10 @@ impl Route {
             && self.is_moving)
     }
 
-    fn advance_loads(&mut self, memory: &mut Memory, errand: &mut Errand) {
+    fn advance_loads(&mut self, memory: &mut Memory, round: &mut Round) {
         let mut position = 0;
         while let Some(&index) = self.loading.get(position) {
-            let outcome = self.load(index, memory, errand);
+            let outcome = self.load(index, memory, round);
             if matches!(outcome, Ok(Progress::Pending | Progress::NoRoom)) {
                 position += 1;
             } else {
@@ -313,7 +314,7 @@ impl Route {
         }
     }
 
-    fn admit(&mut self, memory: &mut Memory, errand: &mut Errand) {
+    fn admit(&mut self, memory: &mut Memory, round: &mut Round) {
         let outstanding = |route: &Self| route.loading.len() + route.arrived.len();
         // A sweep goes on in batches, which an engine can merge into large reads.
         if self.window.is_some_and(|window| outstanding(self) > window / 2) {
@@ -323,39 +324,39 @@ impl Route {
             && let Some(&index) = self.queued.front()
         {
             // All of an expert's room first, so that several never hold parts of what one needs.
-            let reserved = self.for_each_tensor(index, memory, errand, Memory::reserve);
+            let reserved = self.for_each_tensor(index, memory, round, Memory::reserve);
             if matches!(reserved, Ok(Progress::Pending | Progress::NoRoom)) {
                 return;
             }
             self.queued.pop_front();
-            match reserved.and_then(|_| self.load(index, memory, errand)) {
+            match reserved.and_then(|_| self.load(index, memory, round)) {
                 Ok(Progress::Pending | Progress::NoRoom) => self.loading.push(index),
                 outcome => self.finish(index, outcome, memory),
             }
         }
     }
 
-    fn load(&mut self, index: usize, memory: &mut Memory, errand: &mut Errand) -> Outcome {
-        self.for_each_tensor(index, memory, errand, Memory::fill)
+    fn load(&mut self, index: usize, memory: &mut Memory, round: &mut Round) -> Outcome {
+        self.for_each_tensor(index, memory, round, Memory::fill)
     }
 
     fn for_each_tensor(
         &mut self,
         index: usize,
         memory: &mut Memory,
-        errand: &mut Errand,
-        advance: fn(&mut Memory, usize, usize, &mut Errand) -> Outcome,
+        round: &mut Round,
+        advance: fn(&mut Memory, usize, usize, &mut Round) -> Outcome,
     ) -> Outcome {
-        let (expert, errand) = (Expert { layer: self.layer, index }, errand.next(Need::Route));
+        let (expert, round) = (Expert { layer: self.layer, index }, round.next(Need::Route));
         let (tier, mut worst) = (memory.experts.router(self.layer).tier, Progress::Done);
         for position in 0..memory.experts.group(expert).uses.len() {
             let tensor = memory.experts.group(expert).uses[position].tensor.index;
-            worst = worst.max(advance(memory, tensor, tier, errand)?);
+            worst = worst.max(advance(memory, tensor, tier, round)?);
             if worst == Progress::NoRoom {
                 break;
             }
         }
-        self.is_moving |= errand.waits_for_a_transfer();
+        self.is_moving |= round.waits_for_a_transfer();
         Ok(worst)
     }
 
@@ -368,4 +369,20 @@ impl Route {
             }
         }
     }
+}
+
+/// Counts of experts, over all [routings](crate::Runtime::route).
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ExpertStats {
+    /// Those that were at hand when they were chosen.
+    pub hits: u64,
+    /// Those that were not.
+    pub misses: u64,
+    /// Those that were read on a guess.
+    pub guesses: u64,
+    /// Those of them that were then chosen.
+    pub good_guesses: u64,
+    /// What experts now occupy in the compute tier.
+    pub cached_bytes: u64,
 }

@@ -4,11 +4,10 @@ use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::acquire::current_thread;
+use crate::lease::current_thread;
 use crate::memory::removed_router;
 use crate::routes::Next;
-use crate::state::{Loans, State};
-use crate::waiters::Caller;
+use crate::state::{Caller, Loans, State};
 use crate::{Error, ErrorKind, Lease, RouterId, Runtime, Use};
 
 impl Runtime {

@@ -3,13 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offramp_mr::Registrar;
-use offramp_transfer::{HostStore, Space, StoreKind, Stream};
+use offramp_transfer::{HostStore, StoreKind, Stream};
 
 use crate::ordering::LeaseStream;
 use crate::passes::PassId;
 use crate::shared::Shared;
 use crate::state::State;
-use crate::{Builder, Error, ErrorKind, Stats, TensorId};
+use crate::{Error, ErrorKind, TensorId};
 
 /// Keeps tensors across tiers, and lends them out in the first. Clones share one runtime.
 ///
@@ -23,15 +23,6 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Starts on a runtime that computes in `store`, whose size is the budget.
-    ///
-    /// # Panics
-    ///
-    /// If the store is neither a [`HostStore`] nor a device's memory.
-    pub fn builder(store: impl Into<Space>) -> Builder {
-        Builder::new(store.into())
-    }
-
     /// This runtime, with its leases ordered on `stream`. A runtime on a device needs one, and each
     /// handle may have its own. On the host it changes nothing.
     ///
@@ -98,10 +89,5 @@ impl Runtime {
         let host = (space.store() as &dyn Any).downcast_ref::<HostStore>();
         let host = host.ok_or_else(|| Error::invalid("this runtime has no host tier"))?;
         host.register(registrar).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
-    }
-
-    /// What has happened so far, and a prediction for the next pass, which takes a simulation.
-    pub fn stats(&self) -> Stats {
-        Stats::of(&self.shared)
     }
 }

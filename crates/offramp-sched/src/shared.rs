@@ -9,13 +9,10 @@ use offramp_plan::Planner;
 use offramp_transfer::Job;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::memory::Outgoing;
+use crate::memory::{Memory, MemoryLock, Outgoing};
 use crate::ordering::recorded;
 use crate::state::State;
 use crate::{Error, ErrorKind};
-
-/// Work on every tensor takes the lock for this many at a time.
-pub(crate) const TENSORS_PER_TURN: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -146,5 +143,11 @@ impl Shared {
             shared.news.notify_all();
             wakers.into_iter().for_each(|waker| waker.wake());
         }
+    }
+}
+
+impl MemoryLock for Shared {
+    fn read_memory<T>(&self, read: impl FnOnce(&Memory) -> T) -> T {
+        self.read(|state| read(&state.memory))
     }
 }

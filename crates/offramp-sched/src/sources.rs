@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use offramp_transfer::{Engine, Space, Store};
 
-use crate::shared::TENSORS_PER_TURN;
+use crate::memory::TENSORS_PER_TURN;
 use crate::state::State;
 use crate::{Error, Runtime, SourceId, TensorId};
 

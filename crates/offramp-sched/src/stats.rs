@@ -1,10 +1,14 @@
 use std::fmt;
 use std::iter::zip;
 
+use bytesize::ByteSize;
 use offramp_transfer::StoreKind;
+use offramp_util::duration;
 use serde::{Deserialize, Serialize};
 
+use crate::ExpertStats;
 use crate::planning::machine_of;
+use crate::runtime::Runtime;
 use crate::shared::Shared;
 use crate::state::State;
 
@@ -39,22 +43,6 @@ pub struct Stats {
     pub prediction: Option<Prediction>,
     /// What routers have asked for.
     pub experts: ExpertStats,
-}
-
-/// Counts of experts, over all [routings](crate::Runtime::route).
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct ExpertStats {
-    /// Those that were at hand when they were chosen.
-    pub hits: u64,
-    /// Those that were not.
-    pub misses: u64,
-    /// Those that were read on a guess.
-    pub guesses: u64,
-    /// Those of them that were then chosen.
-    pub good_guesses: u64,
-    /// What experts now occupy in the compute tier.
-    pub cached_bytes: u64,
 }
 
 /// One tier's memory, padding included.
@@ -160,7 +148,7 @@ impl Stats {
         let (mut stats, planned) = shared.read(|state| {
             let (memory, track) = (&state.memory, state.passes.latest_track());
             let planned = track.and_then(|track| {
-                let schedule = &track.follower.as_ref()?.schedule;
+                let schedule = &track.executor.as_ref()?.schedule;
                 // A measured rate has the latency in it already.
                 let machine = machine_of(memory, &schedule.outline.tiers, false);
                 let repeats = schedule.outline.order.repeats(&track.last);
@@ -245,23 +233,22 @@ impl Prediction {
 
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let megabytes = |bytes: u64| bytes as f64 / 1e6;
         for tier in self.tiers.iter().filter(|tier| tier.peak_bytes > 0) {
             writeln!(
                 f,
-                "{}: {:.1} MB in use, {:.1} MB at most",
+                "{}: {} in use, {} at most",
                 tier.name,
-                megabytes(tier.used_bytes),
-                megabytes(tier.peak_bytes)
+                ByteSize(tier.used_bytes),
+                ByteSize(tier.peak_bytes)
             )?;
         }
         for link in self.links.iter().filter(|link| link.transfers > 0) {
             let (from, to) = (&self.tiers[link.from].name, &self.tiers[link.to].name);
             writeln!(
                 f,
-                "{from} to {to}: {:.1} MB in {:.3} s ({})",
-                megabytes(link.bytes),
-                link.busy_seconds,
+                "{from} to {to}: {} in {} ({})",
+                ByteSize(link.bytes),
+                duration(link.busy_seconds),
                 link.mode
             )?;
         }
@@ -270,22 +257,32 @@ impl fmt::Display for Stats {
         {
             writeln!(
                 f,
-                "pass: {:.4} s predicted, {measured:.4} s measured",
-                prediction.pass_seconds
+                "pass: {} predicted, {} measured",
+                duration(prediction.pass_seconds),
+                duration(measured)
             )?;
         }
         let ExpertStats { hits, misses, cached_bytes, .. } = self.experts;
         if hits + misses > 0 {
             writeln!(
                 f,
-                "experts: {hits} hits, {misses} misses, {:.1} MB cached",
-                megabytes(cached_bytes)
+                "experts: {hits} hits, {misses} misses, {} cached",
+                ByteSize(cached_bytes)
             )?;
         }
         write!(
             f,
-            "{} of {} passes on a plan, {:.3} s stalled",
-            self.planned_passes, self.passes, self.stall_seconds
+            "{} of {} passes on a plan, {} stalled",
+            self.planned_passes,
+            self.passes,
+            duration(self.stall_seconds)
         )
+    }
+}
+
+impl Runtime {
+    /// What has happened so far, and a prediction for the next pass, which takes a simulation.
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.shared)
     }
 }

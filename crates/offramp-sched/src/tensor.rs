@@ -1,5 +1,6 @@
 use std::borrow::Borrow;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use offramp_plan::Access;
 use smallvec::SmallVec;

@@ -1,7 +1,8 @@
 //! How a source builds a topology: it adds parts in any order, sorts the devices, links them, and finishes.
 
 use crate::{
-    Bridge, BridgeKind, Gpu, GpuLink, NumaNode, Part, PciAddress, PcieLink, Site, Topology, Vendor,
+    Bridge, BridgeKind, Gpu, GpuLink, Location, NumaNode, Part, PciAddress, PcieLink, Topology,
+    Vendor,
 };
 
 impl Topology {
@@ -14,8 +15,8 @@ impl Topology {
         &mut self.numa_nodes[index]
     }
 
-    pub(crate) fn add_bridge(&mut self, kind: BridgeKind, site: Site) -> usize {
-        self.bridges.push(Bridge { kind, site, acs_redirects: None });
+    pub(crate) fn add_bridge(&mut self, kind: BridgeKind, location: Location) -> usize {
+        self.bridges.push(Bridge { kind, location, acs_redirects: None });
         self.bridges.len() - 1
     }
 
@@ -30,17 +31,17 @@ impl Topology {
 
     /// Gives the devices their numbers, so it comes before anything refers to one.
     pub(crate) fn sort_devices(&mut self) {
-        let order = |site: &Site| (site.pci.is_none(), site.address());
-        self.gpus.sort_by_key(|gpu| order(&gpu.site));
-        self.nics.sort_by_key(|nic| order(&nic.site));
-        self.drives.sort_by_key(|drive| order(&drive.site));
+        let order = |location: &Location| (location.pci.is_none(), location.address());
+        self.gpus.sort_by_key(|gpu| order(&gpu.location));
+        self.nics.sort_by_key(|nic| order(&nic.location));
+        self.drives.sort_by_key(|drive| order(&drive.location));
     }
 
     /// The devices must have been sorted.
     pub(crate) fn gpu_at(&self, address: PciAddress) -> Option<usize> {
-        let is_before = |gpu: &Gpu| gpu.site.address().is_some_and(|own| own < address);
+        let is_before = |gpu: &Gpu| gpu.location.address().is_some_and(|own| own < address);
         let index = self.gpus.partition_point(is_before);
-        (self.gpus.get(index)?.site.address() == Some(address)).then_some(index)
+        (self.gpus.get(index)?.location.address() == Some(address)).then_some(index)
     }
 
     /// CUDA counts NVIDIA's GPUs alone. Without any, it is the other vendor's runtime that counts.
@@ -58,12 +59,12 @@ impl Topology {
         self
     }
 
-    fn sites_mut(&mut self) -> impl Iterator<Item = &mut Site> {
-        let bridges = self.bridges.iter_mut().map(|bridge| &mut bridge.site);
+    fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
+        let bridges = self.bridges.iter_mut().map(|bridge| &mut bridge.location);
         bridges
-            .chain(self.gpus.iter_mut().map(|gpu| &mut gpu.site))
-            .chain(self.nics.iter_mut().map(|nic| &mut nic.site))
-            .chain(self.drives.iter_mut().map(|drive| &mut drive.site))
+            .chain(self.gpus.iter_mut().map(|gpu| &mut gpu.location))
+            .chain(self.nics.iter_mut().map(|nic| &mut nic.location))
+            .chain(self.drives.iter_mut().map(|drive| &mut drive.location))
     }
 
     fn drop_idle_bridges(&mut self) {
@@ -73,8 +74,8 @@ impl Topology {
         }
         let kept: Vec<_> = (0..used.len()).filter(|&index| used[index]).collect();
         self.bridges = kept.iter().map(|&index| self.bridges[index].clone()).collect();
-        for site in self.sites_mut() {
-            site.bridge = site.bridge.and_then(|old| kept.binary_search(&old).ok());
+        for location in self.locations_mut() {
+            location.bridge = location.bridge.and_then(|old| kept.binary_search(&old).ok());
         }
     }
 
@@ -112,7 +113,7 @@ impl Topology {
                 devices_below[index].1 += 1;
             }
         }
-        let link_of = |part| self.site(part)?.pci.as_ref().map(|pci| pci.link);
+        let link_of = |part| self.location(part)?.pci.as_ref().map(|pci| pci.link);
         let rate = |part: Part| {
             let link = link_of(part)?;
             let (idles, is_port) = match part {
@@ -130,8 +131,8 @@ impl Topology {
         };
         let parts = (0..self.bridges.len()).map(Part::Bridge).chain(self.devices());
         let rates: Vec<_> = parts.map(rate).collect();
-        for (site, rate) in self.sites_mut().zip(rates) {
-            if let Some(pci) = &mut site.pci {
+        for (location, rate) in self.locations_mut().zip(rates) {
+            if let Some(pci) = &mut location.pci {
                 pci.link.bytes_per_second = pci.link.bytes_per_second.or(rate);
             }
         }

@@ -30,7 +30,7 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         // It may quote the input, which must not drive a terminal.
-        Self { kind, message: message.to_string().replace(char::is_control, "?") }
+        Self { kind, message: offramp_util::printable(message) }
     }
 
     pub(crate) fn malformed(message: impl Display) -> Self {

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pci::{AMD, NVIDIA};
-use crate::{Medium, Part, Site};
+use crate::{Location, Medium, Part};
 
 /// Names by PCI id, for sources that give no name. They are spelled as the drivers spell them.
 const MODELS: [(u16, u16, &str); 34] = [
@@ -59,7 +59,7 @@ pub struct Gpu {
     pub memory_node: Option<u32>,
     /// Where it is.
     #[serde(flatten)]
-    pub site: Site,
+    pub location: Location,
     /// Its links other than PCIe. A link between two GPUs is listed by both.
     #[serde(default)]
     pub links: Vec<GpuLink>,
@@ -107,15 +107,15 @@ pub struct MigSlice {
 
 impl Gpu {
     /// What its PCI ids alone say.
-    pub(crate) fn at(site: Site) -> Self {
-        let ids = site.pci.as_ref().map_or((None, None), |pci| (pci.vendor_id, pci.device_id));
+    pub(crate) fn at(location: Location) -> Self {
+        let ids = location.pci.as_ref().map_or((None, None), |pci| (pci.vendor_id, pci.device_id));
         let model = MODELS.iter().find(|model| ids == (Some(model.0), Some(model.1)));
         let vendor = match ids.0 {
             Some(NVIDIA) => Some(Vendor::Nvidia),
             Some(AMD) => Some(Vendor::Amd),
             _ => None,
         };
-        Self { name: model.map(|model| model.2.into()), vendor, site, ..Self::default() }
+        Self { name: model.map(|model| model.2.into()), vendor, location, ..Self::default() }
     }
 
     pub(crate) fn link_to(&self, to: Option<Part>) -> Option<&GpuLink> {

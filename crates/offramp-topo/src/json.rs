@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::import::MAX_DEPTH;
+use crate::topology::MAX_DEPTH;
 use crate::{
     Bridge, Drive, Error, ErrorKind, Gpu, IdSet, Nic, NumaNode, P2PLinkType, Part, Topology,
 };
@@ -157,8 +157,10 @@ impl Topology {
         }
         for part in (0..self.bridges.len()).map(Part::Bridge).chain(self.devices()) {
             let end = if let Part::Bridge(index) = part { index } else { self.bridges.len() };
-            if let Some(above) =
-                self.site(part).and_then(|site| site.bridge).filter(|&above| above >= end)
+            if let Some(above) = self
+                .location(part)
+                .and_then(|location| location.bridge)
+                .filter(|&above| above >= end)
             {
                 return bad(format!(
                     "{part} is below bridge {above}, which is not listed before it"

@@ -108,3 +108,33 @@ impl fmt::Display for P2PLinkType {
         })
     }
 }
+
+/// What a link is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Medium {
+    /// PCI Express.
+    Pcie,
+    /// NVIDIA's link between GPUs, to an NVSwitch, or to a POWER CPU.
+    #[serde(rename = "nvlink")]
+    NvLink,
+    /// AMD's link between GPUs.
+    Xgmi,
+    /// NVIDIA's link between a GPU and a Grace CPU.
+    C2c,
+    /// The link between NUMA nodes, such as UPI or Infinity Fabric.
+    CpuInterconnect,
+}
+
+impl fmt::Display for Medium {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Pcie => "PCIe",
+            Self::NvLink => "NVLink",
+            Self::Xgmi => "xGMI",
+            Self::C2c => "C2C",
+            Self::CpuInterconnect => "CPU interconnect",
+        })
+    }
+}

@@ -68,7 +68,8 @@ impl Topology {
             })
             .collect();
         link.sort_by_key(|link| link.device_id);
-        let numa_node = this.site.numa_node.and_then(|node| node.try_into().ok()).unwrap_or(0i32);
+        let numa_node =
+            this.location.numa_node.and_then(|node| node.try_into().ok()).unwrap_or(0i32);
         let links = Some(LocalLinks { link });
         Some(DeviceLocality { bus_id: numa_node.saturating_add(1), numa_node, links })
     }

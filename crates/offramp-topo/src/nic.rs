@@ -2,7 +2,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Choice, Site};
+use crate::{Choice, Location};
 
 /// An RDMA adapter: one with a verbs device, of PCI class `0x0207`, or an AWS EFA.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,7 +12,7 @@ pub struct Nic {
     pub name: Option<String>,
     /// Where it is. A software device is nowhere.
     #[serde(flatten)]
-    pub site: Site,
+    pub location: Location,
     /// Its ports.
     #[serde(default)]
     pub ports: Vec<Port>,

@@ -43,7 +43,7 @@ pub struct NumaNode {
 /// Where a device or a bridge is attached.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Site {
+pub struct Location {
     /// The nearest NUMA node.
     pub numa_node: Option<u32>,
     /// The nearest CPUs.
@@ -62,7 +62,7 @@ pub struct Bridge {
     pub kind: BridgeKind,
     /// Where it is. A bridge comes after the one above it in the list.
     #[serde(flatten)]
-    pub site: Site,
+    pub location: Location,
     /// For a switch's port: whether ACS sends traffic between peers up to the CPU. Only root can read it.
     pub acs_redirects: Option<bool>,
 }
@@ -95,10 +95,10 @@ pub struct Drive {
     pub bytes: Option<u64>,
     /// Where it is.
     #[serde(flatten)]
-    pub site: Site,
+    pub location: Location,
 }
 
-impl Site {
+impl Location {
     /// Its PCI address.
     pub fn address(&self) -> Option<PciAddress> {
         self.pci.as_ref().map(|pci| pci.address)

@@ -1,26 +1,6 @@
-use std::fmt;
+use serde::Serialize;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{BridgeKind, GpuLink, P2PLinkType, Part, Topology};
-
-/// What a link is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Medium {
-    /// PCI Express.
-    Pcie,
-    /// NVIDIA's link between GPUs, to an NVSwitch, or to a POWER CPU.
-    #[serde(rename = "nvlink")]
-    NvLink,
-    /// AMD's link between GPUs.
-    Xgmi,
-    /// NVIDIA's link between a GPU and a Grace CPU.
-    C2c,
-    /// The link between NUMA nodes, such as UPI or Infinity Fabric.
-    CpuInterconnect,
-}
+use crate::{BridgeKind, GpuLink, Medium, P2PLinkType, Part, Topology};
 
 /// One link of a [`Path`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -160,26 +140,14 @@ impl Topology {
         let below_top = self.bridges_above(device).take_while(move |&index| Some(index) != top);
         let switches = below_top.filter(|&index| self.bridges[index].kind == BridgeKind::Switch);
         std::iter::once(device).chain(switches.map(Part::Bridge)).filter_map(move |lower| {
-            let site = self.site(lower)?;
+            let location = self.location(lower)?;
             let upper = self.bridges_above(lower).find(|index| !is_port(index)).map(Part::Bridge);
             Some(Hop {
                 from: Some(lower),
-                to: upper.or(site.numa_node.map(Part::Numa)),
+                to: upper.or(location.numa_node.map(Part::Numa)),
                 medium: Medium::Pcie,
-                bytes_per_second: site.pci.as_ref().and_then(|pci| pci.link.bytes_per_second),
+                bytes_per_second: location.pci.as_ref().and_then(|pci| pci.link.bytes_per_second),
             })
-        })
-    }
-}
-
-impl fmt::Display for Medium {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Pcie => "PCIe",
-            Self::NvLink => "NVLink",
-            Self::Xgmi => "xGMI",
-            Self::C2c => "C2C",
-            Self::CpuInterconnect => "CPU interconnect",
         })
     }
 }

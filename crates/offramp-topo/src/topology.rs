@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use crate::P2PLinkType::{self, *};
 use crate::choice::Shares;
-use crate::{Bridge, BridgeKind, Drive, Gpu, IdSet, Medium, Nic, NumaNode, Part, Site};
+use crate::{Bridge, BridgeKind, Drive, Gpu, IdSet, Location, Medium, Nic, NumaNode, Part};
 
 /// A machine. Devices are in a matrix's column order if it came from one, and otherwise by PCI address.
 ///
@@ -99,12 +99,12 @@ impl Topology {
     }
 
     /// Where a device or a bridge is attached.
-    pub fn site(&self, part: Part) -> Option<&Site> {
+    pub fn location(&self, part: Part) -> Option<&Location> {
         match part {
-            Part::Gpu(index) => self.gpus.get(index).map(|gpu| &gpu.site),
-            Part::Nic(index) => self.nics.get(index).map(|nic| &nic.site),
-            Part::Drive(index) => self.drives.get(index).map(|drive| &drive.site),
-            Part::Bridge(index) => self.bridges.get(index).map(|bridge| &bridge.site),
+            Part::Gpu(index) => self.gpus.get(index).map(|gpu| &gpu.location),
+            Part::Nic(index) => self.nics.get(index).map(|nic| &nic.location),
+            Part::Drive(index) => self.drives.get(index).map(|drive| &drive.location),
+            Part::Bridge(index) => self.bridges.get(index).map(|bridge| &bridge.location),
             Part::Numa(_) | Part::Fabric => None,
         }
     }
@@ -127,7 +127,8 @@ impl Topology {
             _ => false,
         };
         let mut parts = self.devices().chain((0..self.bridges.len()).map(Part::Bridge));
-        let at = |part| address.is_some() && self.site(part).and_then(Site::address) == address;
+        let at =
+            |part| address.is_some() && self.location(part).and_then(Location::address) == address;
         parts
             .find(|&part| named(part) || at(part))
             .or_else(|| name.parse().ok().filter(|&part| self.has(part)))
@@ -143,8 +144,8 @@ impl Topology {
 
     /// The bridges above a part, nearest first, as indexes.
     pub fn bridges_above(&self, part: Part) -> impl Iterator<Item = usize> + '_ {
-        let first = self.site(part).and_then(|site| site.bridge);
-        successors(first, |&index| self.bridges[index].site.bridge)
+        let first = self.location(part).and_then(|location| location.bridge);
+        successors(first, |&index| self.bridges[index].location.bridge)
     }
 
     /// The columns of nvidia-smi's matrix.
@@ -156,12 +157,12 @@ impl Topology {
         match part {
             Part::Numa(id) => self.numa_node(id).is_some(),
             Part::Fabric => self.gpus.iter().any(|gpu| gpu.link_to(Some(part)).is_some()),
-            _ => self.site(part).is_some(),
+            _ => self.location(part).is_some(),
         }
     }
 
     pub(crate) fn node_of(&self, part: Part) -> Option<u32> {
-        if let Part::Numa(id) = part { Some(id) } else { self.site(part)?.numa_node }
+        if let Part::Numa(id) = part { Some(id) } else { self.location(part)?.numa_node }
     }
 
     /// The nodes that are not known to be memory alone.
@@ -171,12 +172,12 @@ impl Topology {
 
     /// The lowest bridge above both, and how many lie below it on each side.
     pub(crate) fn common_bridge(&self, a: Part, b: Part) -> Option<(usize, [usize; 2])> {
-        let mut above = [a, b].map(|part| self.site(part).and_then(|site| site.bridge));
+        let mut above = [a, b].map(|part| self.location(part).and_then(|location| location.bridge));
         let mut steps = [0; 2];
         // A bridge has a higher index than those above it.
         while above[0]? != above[1]? {
             let lower = usize::from(above[1] > above[0]);
-            above[lower] = self.bridges[above[lower]?].site.bridge;
+            above[lower] = self.bridges[above[lower]?].location.bridge;
             steps[lower] += 1;
         }
         Some((above[0]?, steps))
@@ -222,7 +223,7 @@ impl Topology {
     /// Crossing a switch takes three bridges. Where the source leaves ports out, one stands for them all.
     fn bridges_in(&self, index: usize) -> usize {
         let is_switch = |index: usize| self.bridges[index].kind == BridgeKind::Switch;
-        if is_switch(index) && self.bridges[index].site.bridge.is_none_or(is_switch) {
+        if is_switch(index) && self.bridges[index].location.bridge.is_none_or(is_switch) {
             3
         } else {
             1
@@ -233,9 +234,9 @@ impl Topology {
     fn type_by_cpus(&self, a: Part, b: Part) -> P2PLinkType {
         let cpus = |part| match part {
             Part::Numa(id) => self.numa_node(id)?.cpus.as_ref(),
-            _ => self.site(part)?.cpus.as_ref(),
+            _ => self.location(part)?.cpus.as_ref(),
         };
-        let on_pci = |part| self.site(part).is_none_or(|site| site.pci.is_some());
+        let on_pci = |part| self.location(part).is_none_or(|location| location.pci.is_some());
         let several = self.memo.has_several_cpu_nodes.get_or_init(|| self.cpu_nodes().count() > 1);
         let everywhere = self.memo.everywhere.get_or_init(|| {
             let meets_all = |cpus: &IdSet| {
@@ -253,3 +254,6 @@ impl Topology {
         }
     }
 }
+
+/// Of XML elements, and of bridges.
+pub(crate) const MAX_DEPTH: usize = 64;

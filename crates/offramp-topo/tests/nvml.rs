@@ -54,7 +54,7 @@ fn cube_mesh() {
             (Some("Tesla V100-SXM2-32GB"), Some(32 << 30))
         );
         assert_eq!(
-            (gpu.site.numa_node, gpu.peer_access.clone()),
+            (gpu.location.numa_node, gpu.peer_access.clone()),
             (Some(1), Some(vec![2, 4, 5, 7]))
         );
         assert_eq!(topology.host_bytes_per_second(Gpu(6)).unwrap() / 1_000_000_000, 31);

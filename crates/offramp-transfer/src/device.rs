@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::{Error, Store};
@@ -43,19 +42,4 @@ pub trait Stream: Debug + Send + Sync {
     fn can_record_later(&self) -> bool {
         false
     }
-}
-
-/// A [`Store`](crate::Store) that is one range of a device's memory.
-///
-/// # Safety
-///
-/// Kernels are given its addresses. So for as long as the store lives, [`address`](Self::address) must
-/// not change, and its capacity from there must be device memory that nothing else uses. A store
-/// that is named `cuda:N` must be on that GPU.
-pub unsafe trait DeviceMemory {
-    /// The device's address of the store's first byte, which should be a multiple of [`DEVICE_ALIGNMENT`].
-    fn address(&self) -> u64;
-
-    /// The whole store as a dma-buf, for another device to register. An error says why not.
-    fn export_dma_buf(&self) -> Result<OwnedFd, Error>;
 }

@@ -32,7 +32,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error for a back end to report. The message should name the store and the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: crate::printable(message.into()) }
+        Self { kind, message: offramp_util::printable(message.into()) }
     }
 
     /// The class of this error.

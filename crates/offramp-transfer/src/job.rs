@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Extent, Fence, Ticket};
+use crate::{Error, ErrorKind, Extent, Fence};
 
 /// Copies between stores.
 pub trait Engine: Debug + Send + Sync {
@@ -65,12 +65,6 @@ struct Parts {
 }
 
 impl Job {
-    /// A job, and the ticket that observes it. The extents must be of equal length.
-    pub fn new(source: Arc<Extent>, target: Extent) -> Result<(Self, Ticket), Error> {
-        let (ticket, on_end) = Ticket::new();
-        Ok((Self::with_callback(source, target, on_end)?, ticket))
-    }
-
     /// A job that calls `on_end` exactly once, on the thread that ends it. That thread outlives a panic in it.
     pub fn with_callback(
         source: Arc<Extent>,

@@ -6,23 +6,23 @@ mod disk;
 mod error;
 mod free_ranges;
 mod host;
+mod host_engine;
 mod job;
 mod keyed;
 mod space;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod text;
 mod ticket;
 
 pub use checkpoint::{Checkpoint, StoredTensor};
-pub use device::{DEVICE_ALIGNMENT, DeviceMemory, Fence, Stream};
+pub use device::{DEVICE_ALIGNMENT, Fence, Stream};
 pub use disk::{DiskEngine, DiskStore, IoMode, SourceFile};
 pub use error::{Error, ErrorKind};
-pub use host::{HostEngine, HostStore};
+pub use host::HostStore;
+pub use host_engine::HostEngine;
 pub use job::{Completion, Engine, Job};
 pub use keyed::{Key, KeyedStore};
 pub use space::{ALIGNMENT, Extent, Space, aligned_window};
-pub use store::{Store, StoreKind};
-pub use text::{printable, read_text};
+pub use store::{DeviceMemory, Store, StoreKind};
 pub use ticket::Ticket;

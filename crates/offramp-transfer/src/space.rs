@@ -91,7 +91,6 @@ impl Space {
 
     /// Up to `most` of the ranges that are free now and have `min_bytes` from `bottom` on, the
     /// shortest first.
-    #[doc(hidden)]
     pub fn free_ranges(&self, min_bytes: u64, bottom: u64, most: usize) -> Vec<Range<u64>> {
         let claims = self.0.claims.lock();
         let above = claims.free.at_least(min_bytes).map(|free| free.start.max(bottom)..free.end);

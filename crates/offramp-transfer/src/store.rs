@@ -1,7 +1,8 @@
 use std::any::Any;
 use std::fmt::Debug;
+use std::os::fd::OwnedFd;
 
-use crate::{DeviceMemory, Error};
+use crate::Error;
 
 /// Holds bytes at offsets from zero up to its capacity.
 ///
@@ -52,4 +53,19 @@ pub enum StoreKind {
     Disk,
     /// Another machine's memory.
     Remote,
+}
+
+/// A [`Store`](crate::Store) that is one range of a device's memory.
+///
+/// # Safety
+///
+/// Kernels are given its addresses. So for as long as the store lives, [`address`](Self::address) must
+/// not change, and its capacity from there must be device memory that nothing else uses. A store
+/// that is named `cuda:N` must be on that GPU.
+pub unsafe trait DeviceMemory {
+    /// The device's address of the store's first byte, which should be a multiple of [`DEVICE_ALIGNMENT`].
+    fn address(&self) -> u64;
+
+    /// The whole store as a dma-buf, for another device to register. An error says why not.
+    fn export_dma_buf(&self) -> Result<OwnedFd, Error>;
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::Completion;
+use crate::job::Job;
+use crate::{Completion, Error, Extent};
 
 /// Observes a [`Job`](crate::Job). Dropping it leaves the job running.
 #[derive(Debug)]
@@ -68,5 +69,13 @@ impl Future for Ticket {
         let mut slot = self.0.slot.lock();
         slot.waker = Some(context.waker().clone());
         slot.completion.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Job {
+    /// A job, and the ticket that observes it. The extents must be of equal length.
+    pub fn new(source: Arc<Extent>, target: Extent) -> Result<(Self, Ticket), Error> {
+        let (ticket, on_end) = Ticket::new();
+        Ok((Self::with_callback(source, target, on_end)?, ticket))
     }
 }

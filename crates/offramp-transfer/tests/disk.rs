@@ -4,7 +4,8 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{env, fs, thread};
 
 use offramp_transfer::testing::check_store;

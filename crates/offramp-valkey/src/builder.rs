@@ -120,3 +120,11 @@ impl Debug for Builder {
             .finish_non_exhaustive()
     }
 }
+
+impl Client {
+    /// Starts on a client of `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS.
+    /// `valkey://` and `valkeys://` mean the same. For a cluster, name any of its servers.
+    pub fn builder(url: &str) -> Builder {
+        Builder::new(url)
+    }
+}

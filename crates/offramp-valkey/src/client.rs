@@ -8,7 +8,7 @@ use redis::{Cmd, Value};
 
 use crate::cluster::Cluster;
 use crate::connection::Reply;
-use crate::{Builder, ValkeyEngine, ValkeyStore, value};
+use crate::value;
 
 /// A server, or the cluster that it belongs to. Clones share their connections.
 ///
@@ -26,17 +26,6 @@ pub struct Client {
 }
 
 impl Client {
-    /// Starts on a client of `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS.
-    /// `valkey://` and `valkeys://` mean the same. For a cluster, name any of its servers.
-    pub fn builder(url: &str) -> Builder {
-        Builder::new(url)
-    }
-
-    /// A store of `capacity_bytes` that no other process can meet, and its engine.
-    pub fn store(&self, capacity_bytes: u64) -> Result<(ValkeyStore, ValkeyEngine), crate::Error> {
-        Ok((ValkeyStore::new(self.clone(), capacity_bytes)?, ValkeyEngine::new()?))
-    }
-
     /// Waits up to `timeout` until each of its stores has been dropped and has freed its values.
     ///
     /// Transfers in flight keep a store alive, so a process that is about to exit calls this.

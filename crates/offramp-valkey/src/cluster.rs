@@ -12,8 +12,8 @@ use parking_lot::{Mutex, RwLock};
 use redis::{Cmd, RedisError, RedisResult, ServerError, Value};
 
 use crate::connection::{Connection, Reply};
-use crate::engine::spawn;
 use crate::node::Node;
+use crate::socket::spawn;
 
 const SLOTS: usize = 16384;
 /// A stale connection, a move and a migration in progress each cost one.

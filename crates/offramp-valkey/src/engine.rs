@@ -1,12 +1,14 @@
 use std::collections::VecDeque;
 use std::iter::zip;
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, thread};
 
 use offramp_transfer::{Engine, Error, ErrorKind, HostStore, Job};
 use parking_lot::{Condvar, Mutex};
 
 use crate::ValkeyStore;
+use crate::client::Client;
+use crate::socket::spawn;
 
 /// Each has a connection of its own.
 const THREADS: usize = 4;
@@ -38,13 +40,6 @@ impl ValkeyEngine {
         }
         Ok(engine)
     }
-}
-
-pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), crate::Error> {
-    let started = thread::Builder::new().name("offramp-valkey".into()).spawn(work);
-    started.map(drop).map_err(|cause| {
-        crate::Error::new(crate::ErrorKind::Io, format!("cannot start a thread: {cause}"))
-    })
 }
 
 impl Queue {
@@ -125,5 +120,12 @@ impl Drop for ValkeyEngine {
     fn drop(&mut self) {
         self.0.state.lock().closed = true;
         self.0.changed.notify_all();
+    }
+}
+
+impl Client {
+    /// A store of `capacity_bytes` that no other process can meet, and its engine.
+    pub fn store(&self, capacity_bytes: u64) -> Result<(ValkeyStore, ValkeyEngine), crate::Error> {
+        Ok((ValkeyStore::new(self.clone(), capacity_bytes)?, ValkeyEngine::new()?))
     }
 }

@@ -3,9 +3,8 @@
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
-
-use crate::engine::spawn;
 
 pub(crate) struct Socket {
     stream: TcpStream,
@@ -87,6 +86,13 @@ impl Write for Socket {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), crate::Error> {
+    let started = thread::Builder::new().name("offramp-valkey".into()).spawn(work);
+    started.map(drop).map_err(|cause| {
+        crate::Error::new(crate::ErrorKind::Io, format!("cannot start a thread: {cause}"))
+    })
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ impl ValkeyStore {
             Self { client: client.clone(), capacity, contents: contents.clone(), _renewing };
         let period =
             Duration::from_millis(client.expiry_milliseconds.div_ceil(RENEWALS_PER_EXPIRY));
-        crate::engine::spawn(move || {
+        crate::socket::spawn(move || {
             while dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
                 let keys = contents.lock().all_keys();
                 // A transfer will report whatever is missing.

@@ -51,37 +51,25 @@ impl Error {
     }
 }
 
-/// Converts a layer's errors. The listed kinds keep their names, and the rest become the last one.
-macro_rules! from_layer {
-    ($layer:ident: $($same:ident)*, else $rest:ident) => {
-        impl From<$layer::Error> for Error {
-            fn from(cause: $layer::Error) -> Self {
-                let kind = match cause.kind() {
-                    $($layer::ErrorKind::$same => ErrorKind::$same,)*
-                    _ => ErrorKind::$rest,
-                };
-                Self::new(kind, cause)
-            }
-        }
-    };
+offramp_util::convert_errors! {
+    offramp_catalog: InvalidData, else InvalidRequest;
+    offramp_forecast: InvalidRequest InvalidData Unsupported BudgetTooSmall NoSpace Device, else Io;
+    offramp_model: InvalidRequest InvalidData Unsupported Download, else Io;
+    offramp_mr: InvalidRequest NoSpace, else Io;
+    offramp_plan: InvalidRequest BudgetTooSmall, else InvalidData;
+    offramp_sched: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io;
+    offramp_topo: Unsupported Io, else InvalidData;
+    offramp_transfer: InvalidRequest InvalidData NoSpace, else Io;
+    #[cfg(feature = "candle")]
+    offramp_candle: InvalidRequest InvalidData Unsupported BudgetTooSmall NoSpace Deadlock DeviceLost, else Io;
+    #[cfg(feature = "cuda")]
+    offramp_cuda: InvalidRequest NoSpace DeviceLost, else Device;
+    #[cfg(feature = "kv")]
+    offramp_kv: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost, else Io;
+    #[cfg(feature = "optim")]
+    offramp_optim: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost NeedsRestore, else Io;
+    #[cfg(feature = "rdma")]
+    offramp_rdma: InvalidRequest, else Remote;
+    #[cfg(feature = "valkey")]
+    offramp_valkey: InvalidRequest, else Remote;
 }
-
-from_layer!(offramp_catalog: InvalidData, else InvalidRequest);
-from_layer!(offramp_model: InvalidRequest InvalidData Unsupported Download, else Io);
-from_layer!(offramp_mr: InvalidRequest NoSpace, else Io);
-from_layer!(offramp_plan: BudgetTooSmall, else InvalidData);
-from_layer!(offramp_sched: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock NoContents DeviceLost, else Io);
-from_layer!(offramp_topo: Unsupported Io, else InvalidData);
-from_layer!(offramp_transfer: InvalidRequest InvalidData NoSpace, else Io);
-#[cfg(feature = "candle")]
-from_layer!(offramp_candle: InvalidRequest InvalidData Unsupported BudgetTooSmall NoSpace Deadlock DeviceLost, else Io);
-#[cfg(feature = "cuda")]
-from_layer!(offramp_cuda: InvalidRequest NoSpace DeviceLost, else Device);
-#[cfg(feature = "kv")]
-from_layer!(offramp_kv: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost, else Io);
-#[cfg(feature = "optim")]
-from_layer!(offramp_optim: InvalidRequest InvalidData BudgetTooSmall NoSpace Deadlock DeviceLost NeedsRestore, else Io);
-#[cfg(feature = "rdma")]
-from_layer!(offramp_rdma: InvalidRequest, else Remote);
-#[cfg(feature = "valkey")]
-from_layer!(offramp_valkey: InvalidRequest, else Remote);

@@ -1,6 +1,6 @@
 //! Dividing a GPU's memory, and sizing the host's behind it.
 
-use crate::free_memory::FreeMemory;
+use crate::free_memory::Free;
 use crate::sizing::{Margin, Needs};
 
 /// cuBLAS and the loaded kernels take their part of this too.
@@ -9,11 +9,11 @@ pub(crate) const GPU_MARGIN: Margin = (8, 1 << 30);
 const STAGING_BYTES: u64 = 512 << 20;
 
 /// What is `free` once a sequence has its `bytes`. One that cannot fit leaves the weights a quarter.
-pub(crate) fn beside_sequence(free: FreeMemory, bytes: u64) -> FreeMemory {
+pub(crate) fn beside_sequence(free: Free, bytes: u64) -> Free {
     if bytes == 0 {
         return free;
     }
-    FreeMemory {
+    Free {
         bytes: free.bytes - bytes.min(free.bytes / 4 * 3),
         source: free.source + " beside the sequence's keys, values and activations",
     }
@@ -45,7 +45,7 @@ mod tests {
     fn a_default_budget_leaves_the_sequence_and_the_margin_free() {
         let needs = Needs { weight_bytes: 140 * GIB, smallest_bytes: 1, resident_bytes: 140 * GIB };
         for (sequence, wanted) in [(0, 70), (16, 56), (56, 21), (500, 17)] {
-            let free = FreeMemory { bytes: 80 * GIB, source: "on cuda:0".into() };
+            let free = Free { bytes: 80 * GIB, source: "on cuda:0".into() };
             let free = beside_sequence(free, sequence * GIB);
             let (budget, _) = resolve(None, Some(needs), Some(free), GPU_MARGIN).unwrap();
             assert_eq!(budget / GIB, wanted);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use offramp_candle::{Config, Decoder, Footprint, Weights, write_synthetic};
 use offramp_model::Folder;
+use offramp_topo::host;
 use offramp_transfer::{Checkpoint, IoMode};
 
 use crate::sizing::Needs;
-use crate::{Builder, Error, ErrorKind, Runtime, scratch};
+use crate::{Builder, Error, ErrorKind, Runtime};
 
 /// About 100 MB in bfloat16.
 const SYNTHETIC_CONFIG: &str = r#"{
@@ -37,7 +38,7 @@ impl Model {
     /// The file has no name, so it vanishes however the process ends.
     pub fn synthetic(seed: u64) -> Result<Self, Error> {
         let config = Config::from_json(SYNTHETIC_CONFIG)?;
-        let folder = scratch::disk_folder().unwrap_or_else(std::env::temp_dir);
+        let folder = host::disk_folder().unwrap_or_else(std::env::temp_dir);
         let write = || {
             let file = tempfile::tempfile_in(&folder)?;
             write_synthetic(&config, "BF16", seed, &file)?;
@@ -50,7 +51,7 @@ impl Model {
             )
         };
         let file = write().map_err(failure)?;
-        let checkpoint = Checkpoint::open(scratch::path_of(&file), IoMode::default())?;
+        let checkpoint = Checkpoint::open(offramp_util::path_of(&file), IoMode::default())?;
         Ok(Self::new(config, checkpoint, Some(file)))
     }
 

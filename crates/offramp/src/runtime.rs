@@ -5,9 +5,9 @@ use std::time::Duration;
 use offramp_sched::SourceId;
 use offramp_transfer::{DiskEngine, DiskStore, SourceFile, StoreKind};
 
+use crate::Error;
 use crate::calibration::{Duplex, Profile};
 use crate::placement::Placement;
-use crate::{Builder, Error};
 
 /// A [scheduler](offramp_sched::Runtime) on this machine's GPU, RAM and disk.
 #[derive(Clone, Debug)]
@@ -28,11 +28,6 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Starts on a runtime with every choice left to the machine.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     /// What was chosen for the caller and why, a sentence each.
     pub fn notes(&self) -> &[String] {
         &self.notes
@@ -49,7 +44,7 @@ impl Runtime {
     }
 
     /// The scheduler that holds its decoders' keys and values, if they have a budget of their own:
-    /// under [a limit](Builder::memory), or when a default budget cannot leave room for all of them.
+    /// under [a limit](crate::Builder::memory), or when a default budget cannot leave room for all of them.
     pub fn kv_scheduler(&self) -> Option<&offramp_sched::Runtime> {
         self.kv.as_ref()
     }
@@ -67,7 +62,7 @@ impl Runtime {
         self.expect(
             StoreKind::Host,
             StoreKind::Disk,
-            self.profile().and_then(|profile| profile.disk(path)),
+            self.profile().and_then(|profile| Some(profile.drive(path)?.link)),
         );
     }
 
@@ -89,5 +84,20 @@ impl Deref for Runtime {
 
     fn deref(&self) -> &Self::Target {
         &self.scheduler
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Runtime {
+    /// The GPU that it computes on, if any. Leases there need [a stream](offramp_sched::Runtime::on_stream).
+    pub fn gpu(&self) -> Option<&offramp_cuda::Device> {
+        self.gpu.as_ref().map(|gpu| &gpu.device)
+    }
+
+    pub(crate) fn expect_gpu(&self) {
+        let link = self.profile().zip(self.gpu()).and_then(|(profile, gpu)| {
+            Some(profile.gpus().iter().find(|it| it.name == gpu.name())?.link)
+        });
+        self.expect(StoreKind::Device, StoreKind::Host, link);
     }
 }

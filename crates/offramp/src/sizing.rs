@@ -1,17 +1,16 @@
 //! From a budget as it was asked for, or not, to bytes.
 
-use std::path::Path;
-
 use bytesize::ByteSize;
+use offramp_topo::host::FreeMemory;
 
 use crate::ErrorKind::{BudgetTooSmall, InvalidRequest, Io, NoSpace};
-use crate::free_memory::{FreeMemory, MIN_LEFT_BYTES, free_memory};
+use crate::free_memory::Free;
 use crate::{Budget, Error};
 
 /// What a default budget leaves free for everyone else: one part in
 /// so many, and at least so many bytes.
 pub(crate) type Margin = (u64, u64);
-pub(crate) const HOST_MARGIN: Margin = (4, MIN_LEFT_BYTES);
+pub(crate) const HOST_MARGIN: Margin = (4, FreeMemory::RESERVED_BYTES);
 
 /// A model's sizes, as far as a budget depends on them.
 #[derive(Clone, Copy, Debug)]
@@ -30,24 +29,22 @@ pub(crate) fn default_bytes(free: u64, (parts, min_left): Margin) -> u64 {
 /// What Offramp takes of this machine's memory when no size is given: three quarters of what is
 /// free, or less if that would leave under 128 MiB. `None` if `/proc` does not say.
 pub fn default_memory_bytes() -> Option<u64> {
-    free_memory(Path::new("/")).map(|free| default_bytes(free.bytes, HOST_MARGIN))
+    Free::in_host().map(|free| default_bytes(free.bytes, HOST_MARGIN))
 }
 
 /// The budget in bytes, and why if it was not given.
 pub(crate) fn resolve(
     budget: Option<Budget>,
     needs: Option<Needs>,
-    free: Option<FreeMemory>,
+    free: Option<Free>,
     margin: Margin,
 ) -> Result<(u64, Option<String>), Error> {
     let refusal = |kind, message: &str| Err(Error::new(kind, message));
     let asked = match (budget, needs, &free) {
         (Some(Budget::Bytes(bytes)), ..) => bytes,
         (Some(Budget::Percent(100.0..)), Some(needs), _) => needs.resident_bytes,
-        (Some(Budget::Percent(share)), Some(needs), _) => {
-            (needs.weight_bytes as f64 * share / 100.0) as u64
-        }
-        (Some(Budget::Percent(_)), None, _) => {
+        (Some(share), Some(needs), _) => share.bytes_of(needs.weight_bytes),
+        (Some(_), None, _) => {
             return refusal(InvalidRequest, "a budget in percent needs a model: call `for_model`");
         }
         (None, _, Some(free)) => default_bytes(free.bytes, margin),
@@ -97,7 +94,7 @@ mod tests {
             smallest_bytes: 8192,
             resident_bytes: 1001 * MIB,
         });
-        let free = FreeMemory { bytes: free_mib * MIB, source: "in RAM".into() };
+        let free = Free { bytes: free_mib * MIB, source: "in RAM".into() };
         super::resolve(budget.map(|text| text.parse().unwrap()), needs, Some(free), HOST_MARGIN)
     }
 

@@ -1,21 +1,4 @@
-//! What the facade stores, or hands to other programs, against golden files.
-
-use offramp::plan::{Access, CyclicPlanner, Link, Machine, Planner, Tensor, Trace};
-use offramp::report::Report;
-
-#[test]
-fn a_chrome_trace_is_written_as_its_golden_file() {
-    let (mut trace, mut machine) = (Trace::default(), Machine::default());
-    let (gpu, host) = (machine.add_tier("gpu", 1000), machine.add_tier("host", 2000));
-    machine.add_link(Link::new(host, gpu, 4000.0, 0.0));
-    let tensor = trace.add_named_tensor("weight", Tensor::persistent(1000));
-    trace.add_named_step("forward", 0.5, [(tensor, Access::Read)]);
-    let plan = CyclicPlanner::default().plan(&trace, &machine).unwrap();
-    let timeline = offramp::plan::timeline(&plan, &trace, &machine, 1).unwrap();
-    let written = Report::new("run", &trace, &machine, &timeline).unwrap().chrome_trace();
-    let parse = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-    assert_eq!(parse(&written), parse(include_str!("golden/chrome-trace.json")), "{written}");
-}
+//! What the facade stores, against golden files.
 
 /// The keys cover the model's digests and `Decoder::kv_layout`, so this holds both to what they were.
 #[cfg(all(feature = "candle", feature = "kv"))]

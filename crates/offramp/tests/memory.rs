@@ -1,6 +1,7 @@
 //! A limit on the whole process. It is one test, so that nothing else allocates meanwhile.
 
-use offramp::{ErrorKind, Runtime, peak_resident_bytes};
+use offramp::topo::host::peak_resident_bytes;
+use offramp::{ErrorKind, Runtime};
 
 #[test]
 fn a_budget_that_is_filled_leaves_the_process_within_its_limit() {

@@ -43,7 +43,7 @@ fn compare(ours: &Topology, listing: &str, matrix: Option<&Topology>) -> Result<
         };
         let address: PciAddress =
             address.parse().with_context(|| format!("nvidia-smi printed {line:?}"))?;
-        let index = ours.gpus().iter().position(|gpu| gpu.site.address() == Some(address));
+        let index = ours.gpus().iter().position(|gpu| gpu.location.address() == Some(address));
         outcome.check(format!("GPU{number}"), index.is_some(), format!("{address} is missing"));
         let Some((index, gpu)) = index.map(|index| (index, &ours.gpus()[index])) else { continue };
         same(&mut outcome, format!("GPU{number} name"), gpu.name.as_deref(), Some(name));
@@ -56,8 +56,8 @@ fn compare(ours: &Topology, listing: &str, matrix: Option<&Topology>) -> Result<
         same(
             &mut outcome,
             format!("GPU{number} NUMA node"),
-            gpu.site.numa_node,
-            theirs.site.numa_node,
+            gpu.location.numa_node,
+            theirs.location.numa_node,
         );
         for &(other_number, other) in &matched {
             let link = ours.link_type(Part::Gpu(index), Part::Gpu(other));

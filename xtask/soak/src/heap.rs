@@ -1,7 +1,8 @@
 //! An allocator that knows exactly what is live, which shows a smaller leak than resident memory does.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 

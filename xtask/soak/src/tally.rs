@@ -1,6 +1,7 @@
 //! What has happened so far, on any thread.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::ValueEnum;
 

@@ -2,10 +2,10 @@
 
 use std::iter::zip;
 
+use offramp_compute::DType;
 use offramp_model::Hyperparameters;
 use rayon::prelude::*;
 
-use crate::element::Element;
 use crate::kernel::{self, Rows};
 
 /// Fewer multiplications than this are not worth handing to another thread.
@@ -45,7 +45,7 @@ pub(super) fn attend(
         let (head, visible) = (&cache[index % config.kv_heads], past + index / config.kv_heads + 1);
         scores.resize(group * visible, 0.0);
         let queries =
-            Rows { element: Element::F32, bytes: bytemuck::cast_slice(queries), columns: size };
+            Rows { element: DType::F32, bytes: bytemuck::cast_slice(queries), columns: size };
         kernel::product(queries, &head.keys[..visible * size], scores);
         for (scores, output) in zip(scores.chunks_mut(visible), outputs.chunks_mut(size)) {
             kernel::softmax(scores, (size as f32).sqrt().recip());

@@ -143,8 +143,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// As [`import_kv`](Self::import_kv), for bytes that these weights computed from `tokens`.
-    #[doc(hidden)]
+    /// As [`import_kv`](Self::import_kv), for bytes that these weights computed from `tokens`. The
+    /// context then remembers the tokens, for [`has_run`](Self::has_run). Any further bytes are ignored.
     pub fn import_tokens(
         &self,
         context: &mut Context,
@@ -152,14 +152,17 @@ impl Decoder {
         bytes: &[u8],
     ) -> Result<(), Error> {
         let before = context.tokens;
-        self.import_kv(context, &bytes[..tokens.len() * self.kv_bytes_per_token()])?;
+        let bytes = bytes.get(..tokens.len() * self.kv_bytes_per_token());
+        self.import_kv(
+            context,
+            bytes.ok_or_else(|| invalid("the bytes are too few for the tokens"))?,
+        )?;
         context.tokens = before;
         self.append(context, tokens);
         Ok(())
     }
 
     /// Whether `context` is just what these weights make of `tokens`.
-    #[doc(hidden)]
     pub fn has_run(&self, context: &Context, tokens: &[u32]) -> bool {
         context.tokens == tokens.len() && context.ids == tokens && self.is_author_of(context)
     }

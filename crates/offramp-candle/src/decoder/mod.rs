@@ -30,7 +30,7 @@ pub use sampler::Sampler;
 pub use sequence::SequenceFootprint;
 pub use synthetic::write_synthetic;
 
-use crate::share::{lead, require_pool};
+use crate::pool::{lead, require_pool};
 use crate::{Embedding, Error, ErrorKind, Weights};
 
 /// Hears of each layer that has been run.
@@ -50,7 +50,7 @@ pub struct Decoder {
 
 impl Decoder {
     /// A longer prompt takes several passes, which bounds the activations.
-    pub const MAX_TOKENS_PER_PASS: usize = 512;
+    pub const MAX_TOKENS_PER_PASS: usize = Hyperparameters::MAX_TOKENS_PER_PASS;
 
     /// Checks `weights` against `config`, and gives their runtime the order in which a pass uses them.
     pub fn new(config: &Config, weights: &Weights) -> Result<Self, Error> {

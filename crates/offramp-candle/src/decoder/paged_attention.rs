@@ -6,14 +6,13 @@
 use std::iter::zip;
 use std::ops::Range;
 
+use offramp_compute::{DType, Helpers};
 use offramp_model::Hyperparameters;
 
 use super::attention::TASK_WORK;
 use super::pages::{Pages, runs};
 use crate::Error;
-use crate::element::Element;
 use crate::kernel::{self, Rows};
-use crate::share::share_out;
 
 /// What one lease of a sweep is for.
 struct Batch {
@@ -84,7 +83,7 @@ pub(super) fn attend(
         let groups = groups.filter(|(index, _)| heads.contains(&(index % kv_heads)));
         let mut tasks = Vec::from_iter(zip(groups, scores.chunks_mut(stride)));
         let work = group * size * (past + count).min(pages.len() * each);
-        share_out(tasks.chunks_mut(TASK_WORK.div_ceil(work)), |tasks| {
+        Helpers::shared().share_out(tasks.chunks_mut(TASK_WORK.div_ceil(work)), |tasks| {
             for ((index, (queries, outputs)), scores) in tasks {
                 let visible = past + *index / kv_heads + 1;
                 let (scores, of_page) = scores.split_at_mut(group * visible);
@@ -104,7 +103,7 @@ pub(super) fn attend(
                             .for_each(|(scores, sums)| kernel::add_weighted(scores, rows, sums));
                     } else {
                         let bytes = bytemuck::cast_slice(queries);
-                        let queries = Rows { element: Element::F32, bytes, columns: size };
+                        let queries = Rows { element: DType::F32, bytes, columns: size };
                         kernel::product(queries, rows, &mut of_page[..group * seen.len()]);
                         zip(scores, of_page.chunks(seen.len()))
                             .for_each(|(scores, found)| scores.copy_from_slice(found));

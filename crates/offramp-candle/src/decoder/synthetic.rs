@@ -1,9 +1,9 @@
 use std::io::{self, Write};
 
+use offramp_compute::DType;
 use serde_json::{Map, json};
 
 use super::Config;
-use crate::element::Element;
 
 /// Writes a safetensors checkpoint for `config` with random weights, the same for the same seed.
 ///
@@ -17,7 +17,7 @@ pub fn write_synthetic(
     let unknown = || {
         io::Error::new(io::ErrorKind::InvalidInput, format!("{dtype:?} is not F32, F16 or BF16"))
     };
-    let element = Element::named(dtype).ok_or_else(unknown)?;
+    let element = DType::named(dtype).ok_or_else(unknown)?;
     let stored = config.description.parts().iter().filter(|part| part.parameters() > 0);
     let sizes = |shape: &[u64]| Vec::from_iter(shape.iter().map(|&size| size as usize));
     let mut tensors = Vec::from_iter(stored.map(|part| (part.name.clone(), sizes(&part.shape))));

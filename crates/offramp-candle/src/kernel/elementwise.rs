@@ -2,14 +2,16 @@
 
 use std::iter::zip;
 
-use super::{LANES, vectorised};
+use offramp_compute::InstructionSet;
+
+use super::tiles::LANES;
 
 /// Adds the rows of `values` to `output` in turn, each times its weight. So splitting them changes no bit.
 pub(crate) fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) {
     const WIDTH: usize = 4 * LANES;
     let columns = output.len();
     let (groups, tail) = output.as_chunks_mut::<WIDTH>();
-    vectorised(
+    InstructionSet::best().run(
         #[inline(always)]
         || {
             for (index, group) in groups.iter_mut().enumerate() {
@@ -30,7 +32,7 @@ pub(crate) fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) 
 
 /// Replaces `scores` with the softmax of `scores` times `scale`.
 pub(crate) fn softmax(scores: &mut [f32], scale: f32) {
-    vectorised(
+    InstructionSet::best().run(
         #[inline(always)]
         || {
             let highest = fold(scores, f32::NEG_INFINITY, |a, b| if b > a { b } else { a });
@@ -47,7 +49,7 @@ pub(crate) fn softmax(scores: &mut [f32], scale: f32) {
 
 /// Replaces each gate with its SiLU times its value.
 pub(crate) fn swiglu(gates: &mut [f32], values: &[f32]) {
-    vectorised(
+    InstructionSet::best().run(
         #[inline(always)]
         || {
             for (gate, value) in zip(gates, values) {

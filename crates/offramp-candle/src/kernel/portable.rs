@@ -2,13 +2,14 @@
 
 use std::iter::zip;
 
-use super::{LANES, Simd};
-use crate::element::Element;
+use offramp_compute::DType;
+
+use super::tiles::{LANES, Simd};
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
 
-impl Simd for Portable {
+impl Simd<1> for Portable {
     type Vector = [f32; LANES];
 
     #[inline(always)]
@@ -17,7 +18,7 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn widen<const BYTES: usize>(self, element: Element, bytes: &[u8; BYTES]) -> Self::Vector {
+    fn widen<const BYTES: usize>(self, element: DType, [bytes]: [&[u8; BYTES]; 1]) -> Self::Vector {
         let mut vector = [0.0; LANES];
         zip(&mut vector, element.widen(bytes)).for_each(|(lane, value)| *lane = value);
         vector
@@ -29,7 +30,7 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn sum(self, [a, b, c, d, e, f, g, h]: Self::Vector) -> f32 {
-        ((a + e) + (c + g)) + ((b + f) + (d + h))
+    fn sums(self, vectors: [Self::Vector; 4]) -> [[f32; 4]; 1] {
+        [vectors.map(|[a, b, c, d, e, f, g, h]| ((a + e) + (c + g)) + ((b + f) + (d + h)))]
     }
 }

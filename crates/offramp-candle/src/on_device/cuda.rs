@@ -3,12 +3,12 @@
 use candle_core::cuda::cudarc::cublas::{result, sys};
 use candle_core::cuda::cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut};
 use candle_core::cuda::{CudaStorageSlice, WrapErr};
-use candle_core::{CudaDevice, CudaStorage, DType, Device, Result, Tensor, bail};
+use candle_core::{CudaDevice, CudaStorage, Device, Result, Tensor, bail};
+use offramp_compute::DType;
 use offramp_sched::Runtime;
 
 use super::Block;
 use super::gemm::Gemm;
-use crate::element::Element;
 use crate::{Error, ErrorKind};
 
 pub(super) fn open(index: usize) -> std::result::Result<Device, Error> {
@@ -20,12 +20,15 @@ pub(super) fn open(index: usize) -> std::result::Result<Device, Error> {
     let kept = joined.and_then(|joined| joined.keep_pooled_memory(u64::MAX));
     kept.map_err(|cause| Error::new(ErrorKind::Io, cause))?;
     let device = Device::Cuda(device);
-    require_kernels(&device, DType::F32)?;
+    require_kernels(&device, candle_core::DType::F32)?;
     Ok(device)
 }
 
 /// Runs one small kernel, since candle loads them only when they are first used.
-pub(crate) fn require_kernels(device: &Device, element: DType) -> std::result::Result<(), Error> {
+pub(crate) fn require_kernels(
+    device: &Device,
+    element: candle_core::DType,
+) -> std::result::Result<(), Error> {
     let run = || Tensor::zeros(1, element, device)?.silu()?.to_device(&Device::Cpu);
     run().map(drop).map_err(|cause| {
         let message = format!(
@@ -78,9 +81,9 @@ pub(super) unsafe fn multiply(
     // block for the work that is queued on this device's stream while it lives.
     unsafe {
         match (block.element, &mut output.slice, &input.slice) {
-            (Element::F32, F32(c), F32(b)) => queue(device, gemm, CUDA_R_32F, rows, (b, first), c),
-            (Element::F16, F16(c), F16(b)) => queue(device, gemm, CUDA_R_16F, rows, (b, first), c),
-            (Element::Bf16, BF16(c), BF16(b)) => {
+            (DType::F32, F32(c), F32(b)) => queue(device, gemm, CUDA_R_32F, rows, (b, first), c),
+            (DType::F16, F16(c), F16(b)) => queue(device, gemm, CUDA_R_16F, rows, (b, first), c),
+            (DType::BF16, BF16(c), BF16(b)) => {
                 queue(device, gemm, CUDA_R_16BF, rows, (b, first), c)
             }
             _ => bail!("a product's input and output must have the type of its weights"),

@@ -9,10 +9,10 @@ use std::iter::zip;
 use std::ops::Range;
 
 use candle_core::backend::BackendStorage;
-use candle_core::{CpuStorage, DType, Device, InplaceOp2, Layout, Tensor, bail};
+use candle_core::{CpuStorage, Device, InplaceOp2, Layout, Tensor, bail};
+use offramp_compute::DType;
 use offramp_sched::Lease;
 
-use crate::element::Element;
 use crate::matrix::{Matrix, Offloaded, Storage};
 use crate::{Error, ErrorKind};
 
@@ -32,18 +32,18 @@ pub fn cuda_device(index: usize) -> Result<Device, Error> {
 /// input times their transpose. Both are contiguous, with a row for each token.
 struct Block<'a> {
     lease: Lease<'a>,
-    element: Element,
+    element: DType,
     rows: Range<usize>,
     columns: usize,
 }
 
 impl Matrix {
     /// The type that it is multiplied in. candle's CPU has no 16-bit product.
-    pub(crate) fn working_type(&self) -> DType {
+    pub(crate) fn working_type(&self) -> candle_core::DType {
         match self.element {
-            Element::F16 if !self.device().is_some_and(Device::is_cpu) => DType::F16,
-            Element::Bf16 if !self.device().is_some_and(Device::is_cpu) => DType::BF16,
-            _ => DType::F32,
+            DType::F16 if !self.device().is_some_and(Device::is_cpu) => candle_core::DType::F16,
+            DType::BF16 if !self.device().is_some_and(Device::is_cpu) => candle_core::DType::BF16,
+            _ => candle_core::DType::F32,
         }
     }
 

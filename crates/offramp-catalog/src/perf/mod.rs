@@ -4,13 +4,13 @@ mod rules;
 
 use std::collections::BTreeMap;
 
+pub(crate) use rules::{KINDS, VENDORS};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Error;
 use crate::error::require;
 use crate::json::{self, number};
-pub(crate) use rules::{KINDS, VENDORS};
 
 /// A catalog in rigspark's format, valid by rigspark's rules.
 #[derive(Clone, Debug, PartialEq)]

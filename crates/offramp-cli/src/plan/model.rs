@@ -11,13 +11,12 @@ use offramp::forecast::{ExpertUse, Forecast, Improvement, Priced, Question, Setu
 use offramp::model::QUANTIZATIONS;
 use offramp::plan::timeline;
 use offramp::report::{Report, plain_name};
-use offramp::transfer::printable;
+use offramp_util::{duration, printable, rate, three_digits};
 use serde::Serialize;
 
 use super::Options;
-use crate::catalog::{rate, three_digits};
 use crate::files::{Inputs, save};
-use crate::speed::{duration, pace};
+use crate::speed::pace;
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "For a model")]

@@ -11,6 +11,7 @@ use offramp::plan::{
     simulate, timeline,
 };
 use offramp::report::{Report, speed_against_budget};
+use offramp_util::duration;
 use serde::Serialize;
 
 use crate::files::{read_text, save};
@@ -224,9 +225,8 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Tier names come from a file, and must not drive the terminal.
-        let mut row = |name: &str, value: String| {
-            writeln!(f, "{name:<13}{}", offramp::transfer::printable(value))
-        };
+        let mut row =
+            |name: &str, value: String| writeln!(f, "{name:<13}{}", offramp_util::printable(value));
         let (steps, tensors, live) = (self.steps, self.tensors, ByteSize(self.live_bytes));
         row("trace", format!("{steps} steps on {tensors} tensors, up to {live} alive at once"))?;
         self.headlines().into_iter().try_for_each(|(name, value)| row(name, value))?;
@@ -249,8 +249,4 @@ impl fmt::Display for Summary {
         }
         Ok(())
     }
-}
-
-fn duration(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.3} ms", 1e3 * seconds) } else { format!("{seconds:.3} s") }
 }

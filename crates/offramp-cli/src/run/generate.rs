@@ -8,11 +8,12 @@ use offramp::prefix_cache::PrefixCache;
 use offramp::sched::{Prediction, Stats};
 use serde::Serialize;
 
-use super::record;
 use crate::progress::Progress;
 
 /// The prediction is fixed after this many tokens, so that the rest put it to the test.
 const TOKENS_BEFORE_PREDICTING: usize = 3;
+/// Enough to show the prompt and then the steady state.
+pub(super) const RECORDED_TOKENS: usize = 4;
 /// Starts the name of a tier that holds keys and values.
 pub(super) const KV: &str = "KV ";
 
@@ -132,7 +133,7 @@ impl Request<'_> {
             run(0..unrecorded)?;
         }
         if recorded > 0 {
-            record::start(runtime, recorded);
+            runtime.record(recorded - 1 + RECORDED_TOKENS);
         }
         Ok(run(unrecorded..tokens.len())?)
     }

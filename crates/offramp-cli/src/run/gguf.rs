@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use bytesize::{GB, GIB, KB, KIB, MB, MIB};
 use offramp::Budget;
 use offramp::model::is_gguf;
-use offramp::transfer::printable;
+use offramp_util::printable;
 
 use super::Options;
 

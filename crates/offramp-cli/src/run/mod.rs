@@ -10,14 +10,13 @@ mod record;
 mod report;
 mod sampling;
 
-use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
@@ -168,7 +167,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         report.equals_resident_run = Some(true);
     }
     report.memory_bytes = options.memory.map(|size| size.as_u64());
-    report.peak_resident_bytes = offramp::peak_resident_bytes();
+    report.peak_resident_bytes = offramp::topo::host::peak_resident_bytes();
     match json {
         true => writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?,
         false => _ = write!(io::stderr(), "\n{report}"),

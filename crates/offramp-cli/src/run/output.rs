@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use offramp::text::TextStream;
-use offramp::transfer::printable;
+use offramp_util::printable;
 
 pub(super) struct Output<'a> {
     /// Without one, ids are shown.

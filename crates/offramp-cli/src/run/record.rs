@@ -4,14 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use offramp::Runtime;
 use offramp::report::{Report, speed_against_budget};
 use offramp::sched::Recording;
 
+use super::generate::RECORDED_TOKENS;
 use crate::files::{Inputs, save};
-
-/// Enough to show the prompt and then the steady state.
-const TOKENS: usize = 4;
 
 #[derive(Args)]
 pub(super) struct Files {
@@ -75,11 +72,6 @@ fn pass_names(run: &super::Report, count: usize) -> Vec<String> {
         _ => format!("Prompt, part {part}"),
     });
     let tokens = (2..=run.tokens.len()).map(|token| format!("Token {token}"));
-    let mut names = Vec::from_iter(prompt.chain(tokens).take(parts - 1 + TOKENS));
+    let mut names = Vec::from_iter(prompt.chain(tokens).take(parts - 1 + RECORDED_TOKENS));
     names.split_off(names.len().saturating_sub(count))
-}
-
-/// Records the `parts` that are left of the prompt, and the first tokens.
-pub(super) fn start(runtime: &Runtime, parts: usize) {
-    runtime.record(parts - 1 + TOKENS);
 }

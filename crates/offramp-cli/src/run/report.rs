@@ -3,13 +3,13 @@ use std::fmt;
 use bytesize::ByteSize;
 use offramp::report::plain_name;
 use offramp::sched::{CPUOffloadStats, Stats};
-use offramp::transfer::printable;
 use offramp::{Model, Runtime};
+use offramp_util::{duration, median, printable};
 use serde::Serialize;
 
 use super::generate::{self, Generation, StopReason};
 use super::phase::Verdict;
-use crate::speed::{duration, pace};
+use crate::speed::pace;
 
 /// The JSON document, and the table that shows it.
 #[derive(Serialize)]
@@ -179,9 +179,4 @@ impl fmt::Display for Report {
         }
         Ok(())
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }

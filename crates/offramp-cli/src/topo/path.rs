@@ -15,7 +15,7 @@ pub(super) fn show(topology: &Topology, from: &str, to: &str, json: bool) -> Res
     }
     let name = |end: Option<Part>| match end {
         Some(bridge @ Part::Bridge(_)) => {
-            match topology.site(bridge).and_then(|site| site.address()) {
+            match topology.location(bridge).and_then(|location| location.address()) {
                 Some(address) => format!("switch {address}"),
                 None => "host bridge".into(),
             }
@@ -26,7 +26,7 @@ pub(super) fn show(topology: &Topology, from: &str, to: &str, json: bool) -> Res
     for hop in &path.hops {
         let rate = hop
             .bytes_per_second
-            .map_or("rate unknown".into(), |rate| format!("{:.1} GB/s", rate as f64 / 1e9));
+            .map_or("rate unknown".into(), |rate| offramp_util::rate(rate as f64));
         text += &format!("  {} → {}: {}, {rate}", name(hop.from), name(hop.to), hop.medium);
         if let Some(users) = sharing.as_ref().filter(|_| narrowest == Some(hop)) {
             let users: Vec<_> = users.iter().map(Part::to_string).collect();

@@ -19,8 +19,8 @@ use offramp_plan::Policy;
 use offramp_transfer::Key;
 use parking_lot::Mutex;
 
+use crate::backing::{BackingTier, Chain};
 use crate::index::{Admission, Index, MAX_BLOCKS, Path};
-use crate::shelf::{Chain, Shelf};
 use crate::warnings::Warnings;
 use crate::{Error, ErrorKind};
 
@@ -139,7 +139,7 @@ impl Contents {
     }
 }
 
-impl Shelf for Folder {
+impl BackingTier for Folder {
     fn open(self: Arc<Self>, keys: &Arc<[Key]>) -> Arc<dyn Chain> {
         let mut contents = self.contents.lock();
         contents.stamp = contents.stamp.wrapping_add(1);

@@ -1,18 +1,12 @@
 //! `config.json`, in the spellings of transformers 4 and 5, and with its defaults.
 
 mod classic;
-mod hyperparameters;
 mod llama;
-mod rope;
-
-pub use hyperparameters::Hyperparameters;
-pub use rope::{Ramp, Rope};
+mod runnable;
 
 use crate::fields::Fields;
-use crate::{Description, Error, Generation, Part, Role};
-
-pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
-pub(crate) const HEAD: &str = "lm_head.weight";
+use crate::part::{EMBEDDING, HEAD};
+use crate::{Description, Error, Generation, Hyperparameters, Part, Role};
 
 /// Each makes transformers build another model than the other fields describe.
 const OVERRIDES: [&str; 4] =
@@ -35,13 +29,13 @@ pub(crate) fn describe(fields: &Fields) -> Result<Description, Error> {
         }
         None if is_classic => {
             let (layers, positions) = classic::list(architecture, fields, tied, &mut parts)?;
-            (layers, positions, Err(hyperparameters::other_architecture(architecture)))
+            (layers, positions, Err(runnable::other_architecture(architecture)))
         }
         None => {
             let all = llama::FAMILIES.iter().map(|family| family.name).chain(classic::FAMILIES);
             return Err(Error::unsupported(format_args!(
                 "the architecture {architecture:?} is not supported: {} can be run, and {} can be planned",
-                hyperparameters::RUNNABLE.join(", "),
+                runnable::RUNNABLE.join(", "),
                 Vec::from_iter(all).join(", ")
             )));
         }
@@ -102,5 +96,12 @@ impl Parts {
         if !tied {
             self.add(EMBEDDING, &shape, Role::Lookup);
         }
+    }
+}
+
+impl Description {
+    /// Parses the text of a `config.json`.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        describe(&Fields::parse(text)?)
     }
 }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, TryLockError};
-use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{io, iter, thread};
 
-use offramp_transfer::read_text;
+use offramp_util::read_text;
 
 use super::client::is_commit;
 use super::retry::{Failure, Notify};

@@ -46,6 +46,16 @@ pub fn local_paths() -> impl Iterator<Item = PathBuf> {
     settings::token_file().ok().flatten().into_iter().chain(settings::cache().ok())
 }
 
+/// The folder that holds the hub model `name`, after downloading and verifying what the cache lacks.
+///
+/// `progress` hears a file's name, its bytes so far and its size. [`Download`] has more options.
+pub fn download(
+    name: &str,
+    progress: impl FnMut(&str, u64, Option<u64>),
+) -> Result<PathBuf, Error> {
+    Download::new(name).on_progress(progress).fetch()
+}
+
 /// A request for a model on the Hugging Face hub.
 ///
 /// It honours huggingface_hub's environment variables, such as `HF_TOKEN`, `HF_HOME`, `HF_ENDPOINT`

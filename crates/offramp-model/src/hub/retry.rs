@@ -1,10 +1,9 @@
 //! Why an attempt failed, and whether and when to make another.
 
 use std::fmt::{self, Display};
-use std::io;
 use std::path::Path;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use crate::{Error, ErrorKind};
 
@@ -67,7 +66,7 @@ impl From<Error> for Failure {
 /// Libraries quote servers in their errors, so the whole message is escaped.
 impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        offramp_transfer::printable(&self.message).fmt(out)
+        offramp_util::printable(&self.message).fmt(out)
     }
 }
 

@@ -1,11 +1,10 @@
 //! huggingface_hub's environment variables, with the meaning that it gives them.
 
-use std::env;
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{env, io};
 
-use offramp_transfer::read_text;
+use offramp_util::read_text;
 
 use super::retry::{Failure, LONGEST_WAIT};
 

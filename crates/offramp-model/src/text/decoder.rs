@@ -4,8 +4,6 @@
 
 use serde_json::Value;
 
-use super::tokenizer::steps;
-
 /// Each token is respelled, the tokens are joined as bytes, and the start of the text is stripped.
 #[derive(Debug, Default)]
 pub(super) struct Decoder {
@@ -109,4 +107,12 @@ fn level_byte(c: char) -> Option<u8> {
         0x143 => 0xad,
         _ => return None,
     } as u8)
+}
+
+/// The steps of a part of the pipeline, whose sequences are lists under `key`.
+pub(super) fn steps<'a>(part: &'a Value, key: &str) -> Vec<&'a Value> {
+    match part[key].as_array() {
+        Some(sequence) => sequence.iter().flat_map(|step| steps(step, key)).collect(),
+        None => vec![part],
+    }
 }

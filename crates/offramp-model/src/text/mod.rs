@@ -4,6 +4,7 @@ mod chat;
 mod class;
 mod decoder;
 mod jinja;
+mod quirks;
 mod settings;
 mod stream;
 mod tokenizer;
@@ -35,3 +36,5 @@ fn read_optional<T: DeserializeOwned + Default>(path: &Path) -> Result<T, Error>
 fn unsupported(path: &Path, what: impl std::fmt::Display) -> Error {
     Error::unsupported(format_args!("{what} is not supported")).in_file(path)
 }
+
+const TOKENIZER_FILE: &str = "tokenizer.json";

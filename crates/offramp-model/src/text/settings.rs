@@ -213,7 +213,7 @@ impl Settings {
             let token = Token { content, special, normalized: Some(!special), ..Token::default() };
             all.push((id, token));
         }
-        let path = self.path.with_file_name(super::tokenizer::FILE);
+        let path = self.path.with_file_name(super::TOKENIZER_FILE);
         for entry in file.get("added_tokens").and_then(Value::as_array).into_iter().flatten() {
             let id = entry["id"].as_u64().ok_or_else(|| bad(&path, "an added token has no id"))?;
             all.push((id, Token::parse("added_tokens", entry, &path)?));

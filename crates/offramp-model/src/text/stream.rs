@@ -79,3 +79,10 @@ impl<'a> TextStream<'a> {
         rest.to_owned()
     }
 }
+
+impl Tokenizer {
+    /// Starts decoding the tokens that follow `prompt`, which decides the first one's spacing.
+    pub fn stream(&self, prompt: &[u32]) -> TextStream<'_> {
+        TextStream::new(self, &self.decoder, prompt)
+    }
+}

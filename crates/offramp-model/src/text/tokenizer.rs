@@ -5,35 +5,34 @@ use serde_json::Value;
 use tokenizers::ModelWrapper;
 
 use super::class::{Class, FILL};
-use super::decoder::Decoder;
+use super::decoder::{Decoder, steps};
 use super::settings::{self, Settings};
-use super::{TextStream, bad, chat, is_present, read, unsupported, vocabulary};
+use super::{TOKENIZER_FILE, bad, chat, is_present, read, unsupported, vocabulary};
 use crate::{Error, ErrorKind};
-
-pub(super) const FILE: &str = "tokenizer.json";
 
 /// At twice this, the library's regular expressions give up silently and stop cutting text into words.
 const MAX_SPACES: usize = 500_000;
 
 /// A model's own tokenizer and chat template.
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    class: Class,
-    decoder: Decoder,
-    settings: Settings,
-    folder: PathBuf,
+    pub(super) inner: tokenizers::Tokenizer,
+    pub(super) class: Class,
+    pub(super) decoder: Decoder,
+    pub(super) settings: Settings,
+    pub(super) folder: PathBuf,
 }
 
 impl Tokenizer {
     /// Reads `tokenizer.json` in `folder`, and the files beside it that change its meaning. Each
     /// may have up to 128 MiB.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        let (folder, path) = (folder.as_ref().to_owned(), folder.as_ref().join(FILE));
+        let (folder, path) = (folder.as_ref().to_owned(), folder.as_ref().join(TOKENIZER_FILE));
         let others = ["tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model"];
         let other = others.iter().map(|name| folder.join(name)).find(|other| is_present(other));
         if let (false, Some(other)) = (is_present(&path), other) {
-            let cause =
-                format_args!("only {FILE} is read: write one with transformers' `save_pretrained`");
+            let cause = format_args!(
+                "only {TOKENIZER_FILE} is read: write one with transformers' `save_pretrained`"
+            );
             return Err(Error::unsupported(cause).in_file(&other));
         }
         let text = read(&path)?;
@@ -87,11 +86,6 @@ impl Tokenizer {
         self.ids(&chat::render(&self.folder, &self.settings, turns)?, false)
     }
 
-    /// Starts decoding the tokens that follow `prompt`, which decides the first one's spacing.
-    pub fn stream(&self, prompt: &[u32]) -> TextStream<'_> {
-        TextStream::new(self, &self.decoder, prompt)
-    }
-
     /// How the vocabulary spells `id`. Special tokens and unknown ids have no text.
     pub(super) fn spelling(&self, id: u32) -> Option<String> {
         let added = self.inner.get_added_vocabulary();
@@ -109,7 +103,10 @@ impl Tokenizer {
             return Err(Error::new(ErrorKind::InvalidRequest, cause));
         }
         let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|cause| bad(&self.folder.join(FILE), cause))?.get_ids().to_vec())
+        Ok(encoding
+            .map_err(|cause| bad(&self.folder.join(TOKENIZER_FILE), cause))?
+            .get_ids()
+            .to_vec())
     }
 }
 
@@ -139,14 +136,6 @@ fn check(file: &Value) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// The steps of a part of the pipeline, whose sequences are lists under `key`.
-pub(super) fn steps<'a>(part: &'a Value, key: &str) -> Vec<&'a Value> {
-    match part[key].as_array() {
-        Some(sequence) => sequence.iter().flat_map(|step| steps(step, key)).collect(),
-        None => vec![part],
-    }
 }
 
 impl Debug for Tokenizer {

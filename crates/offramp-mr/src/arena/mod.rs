@@ -17,7 +17,7 @@ use offramp_sys::jemalloc::{
 use parking_lot::Mutex;
 
 use crate::slab::{Account, Slab};
-use crate::{Error, ErrorKind, Region};
+use crate::{Error, ErrorKind};
 
 /// Slabs start at one huge page and grow to this.
 const MAX_SLAB_BYTES: usize = 4 << 20;
@@ -107,12 +107,12 @@ impl Arena {
         Ok(Arc::new(arena))
     }
 
-    /// `bytes` is not zero, and `alignment` is a power of two.
+    /// `bytes` is not zero, and `alignment` is a power of two. The block lies in the slab.
     pub(crate) fn allocate(
         self: &Arc<Self>,
         bytes: usize,
         alignment: usize,
-    ) -> Result<Region, Error> {
+    ) -> Result<(Arc<Slab>, Block), Error> {
         let cache = MALLOCX_TCACHE(self.cache.unwrap_or_default() as usize);
         let flags = MALLOCX_ARENA(self.index as usize) | cache | MALLOCX_ALIGN(alignment);
         let mut state = self.state.lock();
@@ -129,8 +129,8 @@ impl Arena {
         drop(state);
         let allocation = Allocation { memory: NonNull::slice_from_raw_parts(start, bytes), flags };
         let block = Block { arena: self.clone(), allocation };
-        // SAFETY: the block starts in the slab, and jemalloc never merges ranges of two slabs.
-        slab.map(|slab| unsafe { Region::pooled(slab, block) })
+        // The block starts in the slab, and jemalloc never merges ranges of two slabs.
+        slab.map(|slab| (slab, block))
     }
 
     fn find_block(&self, state: &mut State, bytes: usize, flags: c_int) -> Option<NonNull<u8>> {

@@ -5,7 +5,7 @@ use candle_core::{CudaStorage, Layout, Var};
 use offramp_cuda::Device;
 use offramp_cuda::cudarc::driver::DevicePtr;
 
-use super::storage::{range_of, unsupported};
+use super::{range_of, unsupported};
 use crate::{Builder, DType, Error};
 
 /// Gives the builder the GPU of the variables that are on one.

@@ -22,10 +22,11 @@ mod storage;
 
 use std::collections::HashMap;
 use std::iter::zip;
+use std::ops::Range;
 use std::path::Path;
 
 use candle_core::backprop::GradStore;
-use candle_core::{TensorId, Var};
+use candle_core::{Layout, TensorId, Var};
 use candle_nn::{ParamsAdamW, VarMap};
 use offramp_sched::Runtime;
 use storage::{dtype_of, reading, writable};
@@ -248,4 +249,12 @@ impl From<Error> for candle_core::Error {
     fn from(cause: Error) -> Self {
         Self::wrap(cause)
     }
+}
+
+fn range_of(layout: &Layout) -> Result<Range<usize>, Error> {
+    layout.contiguous_offsets().map(|(start, end)| start..end).ok_or_else(unsupported)
+}
+
+fn unsupported() -> Error {
+    Error::invalid("a tensor is not contiguous, or not of a supported type and device")
 }

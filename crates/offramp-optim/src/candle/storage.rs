@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::ops::Range;
 use std::ptr;
 
 use bytemuck::cast_slice_mut;
 use candle_core::backprop::GradStore;
 use candle_core::{CpuStorage, InplaceOp1, Layout, Storage, Tensor, Var};
 
+use super::{range_of, unsupported};
 use crate::parameter::Entry;
 use crate::values::{Locked, Target};
 use crate::{DType, Error, Values, ValuesMut};
@@ -101,14 +101,6 @@ pub(super) fn writable<'a>(members: &[(&Entry, &'a Var)]) -> Result<Vec<ValuesMu
         Ok(ValuesMut { dtype: entry.parameter.dtype, len, target: Target::Locked(var) })
     });
     values.collect()
-}
-
-pub(super) fn range_of(layout: &Layout) -> Result<Range<usize>, Error> {
-    layout.contiguous_offsets().map(|(start, end)| start..end).ok_or_else(unsupported)
-}
-
-pub(super) fn unsupported() -> Error {
-    Error::invalid("a tensor is not contiguous, or not of a supported type and device")
 }
 
 type Write<'a> = dyn FnMut(&mut [u8]) -> Result<(), Error> + 'a;

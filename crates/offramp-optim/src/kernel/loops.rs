@@ -2,8 +2,9 @@
 
 use std::iter::zip;
 
+use offramp_compute::Element;
+
 use super::BLOCK;
-use super::element::Element;
 use super::formula::Update;
 
 /// The values that are loaded, updated and stored together: one cache line of float32.

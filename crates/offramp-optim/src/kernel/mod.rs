@@ -2,7 +2,6 @@
 //!
 //! The loops are written once, and compiled for each instruction set.
 
-mod element;
 mod formula;
 mod loops;
 
@@ -11,6 +10,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 pub(crate) use formula::Formula;
 use formula::Update;
+use offramp_compute::InstructionSet;
 
 use crate::DType;
 
@@ -31,19 +31,9 @@ impl Slice<'_> {
     }
 }
 
-/// An instruction set. Invariant: this processor has it.
+/// The loops for one instruction set.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Kernel(Instructions);
-
-#[derive(Clone, Copy, Debug)]
-enum Instructions {
-    /// What every processor of the target has, which on AArch64 is NEON.
-    Baseline,
-    #[cfg(target_arch = "x86_64")]
-    Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
-}
+pub(crate) struct Kernel(InstructionSet);
 
 /// Evaluates `$body` with `$name` as the element type of `$dtype`.
 macro_rules! with_element {
@@ -63,7 +53,7 @@ macro_rules! with_element {
 /// Evaluates `$body`, compiled for the instruction set of `$kernel`.
 macro_rules! on {
     ($kernel:expr, $body:expr) => {
-        $kernel.run(
+        $kernel.0.run(
             #[inline(always)]
             || $body,
         )
@@ -72,32 +62,11 @@ macro_rules! on {
 
 impl Kernel {
     pub(crate) fn best() -> Self {
-        Self::available().last().unwrap_or(Self(Instructions::Baseline))
-    }
-
-    fn available() -> impl Iterator<Item = Self> {
-        let candidates = [
-            (Instructions::Baseline, true),
-            #[cfg(target_arch = "x86_64")]
-            (Instructions::Avx2, is_x86_feature_detected!("avx2")),
-            #[cfg(target_arch = "x86_64")]
-            (
-                Instructions::Avx512,
-                is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw"),
-            ),
-        ];
-        candidates.into_iter().filter_map(|(set, is_present)| is_present.then_some(Self(set)))
+        Self(InstructionSet::best())
     }
 
     pub(crate) fn name(self) -> &'static str {
-        match self.0 {
-            Instructions::Baseline if cfg!(target_feature = "neon") => "neon",
-            Instructions::Baseline => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => "avx512",
-        }
+        self.0.name()
     }
 
     /// Updates `values`, which are of `dtype`, and their `state`, by `scale` times `gradient`.
@@ -150,41 +119,11 @@ impl Kernel {
             on!(self, loops::sum_squares::<E>(cast_slice(values.bytes), sums))
         })
     }
-
-    fn run(self, work: impl FnOnce()) {
-        // Inlined, all the loops would be one function that is slow to compile.
-        #[inline(never)]
-        fn baseline(work: impl FnOnce()) {
-            work();
-        }
-
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2")]
-        fn avx2(work: impl FnOnce()) {
-            work();
-        }
-
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f,avx512bw")]
-        fn avx512(work: impl FnOnce()) {
-            work();
-        }
-
-        match self.0 {
-            Instructions::Baseline => baseline(work),
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: `available` found this feature on the processor.
-            Instructions::Avx2 => unsafe { avx2(work) },
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: `available` found these features on the processor.
-            Instructions::Avx512 => unsafe { avx512(work) },
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use element::Element;
+    use offramp_compute::Element;
 
     use super::*;
     use crate::{AdamW, Rule, Sgd};
@@ -224,9 +163,9 @@ mod tests {
         let momentum = Sgd { momentum: 0.9, nesterov: true, ..sgd };
         for rule in [AdamW::default().into(), sgd.into(), momentum.into()] {
             for (gradient, dtype) in types.iter().flat_map(|&one| types.map(|other| (one, other))) {
-                let expected = outcome(Kernel(Instructions::Baseline), rule, gradient, dtype);
+                let expected = outcome(Kernel(InstructionSet::Portable), rule, gradient, dtype);
                 assert!(expected[0] != noise(dtype, 1));
-                for kernel in Kernel::available() {
+                for kernel in InstructionSet::available().map(Kernel) {
                     let is_same = outcome(kernel, rule, gradient, dtype) == expected;
                     assert!(is_same, "{kernel:?}, {rule:?}, {gradient:?} into {dtype:?}");
                 }

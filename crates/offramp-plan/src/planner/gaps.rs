@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use super::Use;
+use super::problem::TierProblem;
 use super::range_max::RangeMax;
-use super::site::Site;
 use super::style::Layout;
 
 /// How unevenly gaps of one length are ranked, so that those that leave are spread over the pass.
@@ -55,13 +55,13 @@ pub(super) struct Gaps {
 
 /// `outdated` says which tensors have no good copy here between passes, as a nearer tier's is newer.
 pub(super) fn choose(
-    site: &Site,
+    problem: &TierProblem,
     fixed: &[Option<u64>],
     pool_bytes: u64,
     outdated: &[bool],
 ) -> Gaps {
     let mut visits = Vec::new();
-    for (event, uses) in site.events.iter().map(|event| &event.uses).enumerate() {
+    for (event, uses) in problem.events.iter().map(|event| &event.uses).enumerate() {
         let pooled = uses.iter().filter(|used| fixed[used.tensor].is_none());
         visits.extend(pooled.map(|&used| Visit {
             used,
@@ -73,7 +73,7 @@ pub(super) fn choose(
         }));
     }
     link(&mut visits, fixed.len());
-    keep_what_fits(site, &mut visits, pool_bytes, outdated);
+    keep_what_fits(problem, &mut visits, pool_bytes, outdated);
 
     let mut leaves = vec![false; fixed.len()];
     visits.iter().for_each(|visit| leaves[visit.used.tensor] |= !visit.kept);
@@ -82,7 +82,7 @@ pub(super) fn choose(
         lasts.map(|(_, visit)| visit.used.tensor).filter(|&tensor| !leaves[tensor]).collect();
     visits.retain(|visit| leaves[visit.used.tensor]);
     link(&mut visits, fixed.len());
-    mark_ends(site, &mut visits);
+    mark_ends(problem, &mut visits);
     Gaps { carried: carried(&visits, fixed.len()), visits, residents }
 }
 
@@ -106,7 +106,7 @@ struct Wait {
     rank: f64,
 }
 
-fn waits(site: &Site, visits: &[Visit], outdated: &[bool]) -> Vec<Wait> {
+fn waits(problem: &TierProblem, visits: &[Visit], outdated: &[bool]) -> Vec<Wait> {
     let (mut waits, mut written) = (Vec::new(), vec![false; outdated.len()]);
     for (visit, &Visit { used: Use { tensor, access, last }, event, next, .. }) in
         visits.iter().enumerate()
@@ -117,42 +117,44 @@ fn waits(site: &Site, visits: &[Visit], outdated: &[bool]) -> Vec<Wait> {
             continue;
         }
         let events =
-            if wraps { [event + 1..site.events.len(), 0..end] } else { [event + 1..end, 0..0] };
-        let length = site.events[end].time - site.events[event].time + f64::from(u8::from(wraps));
-        let worth = site.latency_factor(tensor)
-            * if written[tensor] { site.style.dirty_worth } else { 1.0 };
+            if wraps { [event + 1..problem.events.len(), 0..end] } else { [event + 1..end, 0..0] };
+        let length =
+            problem.events[end].time - problem.events[event].time + f64::from(u8::from(wraps));
+        let worth = problem.latency_factor(tensor)
+            * if written[tensor] { problem.style.dirty_worth } else { 1.0 };
         let scatter = 1.0 + SCATTER * (waits.len() as f64 * GOLDEN_RATIO).fract();
-        let rank = if site.exit(tensor).is_some() { length * scatter / worth } else { -1.0 };
+        let rank = if problem.exit(tensor).is_some() { length * scatter / worth } else { -1.0 };
         waits.push(Wait { visit, events, length, rank });
     }
     waits
 }
 
-fn keep_what_fits(site: &Site, visits: &mut [Visit], pool_bytes: u64, outdated: &[bool]) {
-    let (mut waits, mut used) = (waits(site, visits, outdated), vec![0; site.events.len()]);
-    visits.iter().for_each(|visit| used[visit.event] += site.bytes(visit.used.tensor));
+fn keep_what_fits(problem: &TierProblem, visits: &mut [Visit], pool_bytes: u64, outdated: &[bool]) {
+    let (mut waits, mut used) = (waits(problem, visits, outdated), vec![0; problem.events.len()]);
+    visits.iter().for_each(|visit| used[visit.event] += problem.bytes(visit.used.tensor));
     // If nothing has to move, nothing needs room to move in.
-    if peak_if_all_stay(site, visits, &waits, &used) <= pool_bytes {
+    if peak_if_all_stay(problem, visits, &waits, &used) <= pool_bytes {
         return waits.iter().for_each(|wait| visits[wait.visit].kept = true);
     }
 
     let share = |share: f64| (share * pool_bytes as f64) as u64;
     let max_lookahead =
-        share(if site.style.layout == Layout::Packed { MAX_PACKED_LOOKAHEAD } else { 0.5 });
+        share(if problem.style.layout == Layout::Packed { MAX_PACKED_LOOKAHEAD } else { 0.5 });
     let beside_reserve =
-        pool_bytes - share(site.style.reserve).max(site.lookahead_bytes.min(max_lookahead));
-    let (mut needed, mut carry_room) = (RangeMax::new(&used), share(site.style.carry));
-    let pass_seconds = site.pass_seconds();
+        pool_bytes - share(problem.style.reserve).max(problem.lookahead_bytes.min(max_lookahead));
+    let (mut needed, mut carry_room) = (RangeMax::new(&used), share(problem.style.carry));
+    let pass_seconds = problem.pass_seconds();
     waits.sort_by(|a, b| a.rank.total_cmp(&b.rank));
     for Wait { visit, events, length, .. } in waits {
         let (tensor, wraps) = (visits[visit].used.tensor, visits[visit].next <= visit);
-        let bytes = site.bytes(tensor);
+        let bytes = problem.bytes(tensor);
         // A tensor that could not leave and be back in time would be in the reserve anyway.
-        let is_brief =
-            !wraps && pass_seconds > 0.0 && length * pass_seconds < site.transfer_seconds(tensor);
+        let is_brief = !wraps
+            && pass_seconds > 0.0
+            && length * pass_seconds < problem.transfer_seconds(tensor);
         let room = if is_brief { pool_bytes } else { beside_reserve };
         let fits = events.iter().all(|range| range.is_empty() || needed.max(range) + bytes <= room);
-        if site.exit(tensor).is_none() || fits && (!wraps || bytes <= carry_room) {
+        if problem.exit(tensor).is_none() || fits && (!wraps || bytes <= carry_room) {
             visits[visit].kept = true;
             carry_room -= if wraps { bytes } else { 0 };
             events.iter().for_each(|range| needed.add(range, bytes));
@@ -160,10 +162,10 @@ fn keep_what_fits(site: &Site, visits: &mut [Visit], pool_bytes: u64, outdated: 
     }
 }
 
-fn peak_if_all_stay(site: &Site, visits: &[Visit], waits: &[Wait], used: &[u64]) -> u64 {
+fn peak_if_all_stay(problem: &TierProblem, visits: &[Visit], waits: &[Wait], used: &[u64]) -> u64 {
     let mut changes = vec![0i64; used.len() + 1];
     for wait in waits {
-        let bytes = site.bytes(visits[wait.visit].used.tensor) as i64;
+        let bytes = problem.bytes(visits[wait.visit].used.tensor) as i64;
         for range in &wait.events {
             changes[range.start] += bytes;
             changes[range.end] -= bytes;
@@ -178,7 +180,7 @@ fn peak_if_all_stay(site: &Site, visits: &[Visit], waits: &[Wait], used: &[u64])
 }
 
 /// Sets `until` and `flushes`.
-fn mark_ends(site: &Site, visits: &mut [Visit]) {
+fn mark_ends(problem: &TierProblem, visits: &mut [Visit]) {
     /// What is left of a stay, from one visit on.
     #[derive(Clone, Copy, Default)]
     struct Rest {
@@ -193,7 +195,7 @@ fn mark_ends(site: &Site, visits: &mut [Visit]) {
         let (rest, until) = match (kept, next <= index) {
             (false, _) => (Rest { is_evicted: !used.last, ..Rest::default() }, event),
             (true, false) => (rests[next], visits[next].until),
-            (true, true) => (Rest { wraps: true, ..rests[next] }, site.events.len()),
+            (true, true) => (Rest { wraps: true, ..rests[next] }, problem.events.len()),
         };
         visits[index].until = until;
         visits[index].flushes =

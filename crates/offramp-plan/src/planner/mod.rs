@@ -10,12 +10,12 @@ mod arena;
 mod dependencies;
 mod gaps;
 mod placement;
+mod problem;
 mod program;
 mod range_max;
 mod residents;
 mod routes;
 mod search;
-mod site;
 mod style;
 mod sweep;
 

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::arena::{Arena, Freed, State};
-use super::site::Site;
+use super::problem::TierProblem;
 use super::style::Layout;
 
 /// What it costs to be in the way of a returning tensor, in typical transfers.
@@ -39,7 +39,7 @@ pub(super) struct Holder {
 }
 
 pub(super) struct Placer<'a> {
-    site: &'a Site<'a>,
+    problem: &'a TierProblem<'a>,
     pool_bytes: u64,
     typical_seconds: f64,
     /// From the top of the pool down, each returning tensor's offset and event.
@@ -74,13 +74,13 @@ struct Window {
 
 impl<'a> Placer<'a> {
     pub(super) fn new(
-        site: &'a Site,
+        problem: &'a TierProblem,
         pool_bytes: u64,
         typical_seconds: f64,
         returns: Vec<(u64, usize)>,
     ) -> Self {
         Self {
-            site,
+            problem,
             pool_bytes,
             typical_seconds,
             returns,
@@ -150,7 +150,7 @@ impl<'a> Placer<'a> {
             self.consider(&pieces, first, piece.start, request);
         }
         // A ring goes one way, or it would leave slivers behind.
-        if self.site.style.layout == Layout::Packed {
+        if self.problem.style.layout == Layout::Packed {
             let ends = pieces.iter().map(|piece| piece.end).chain(self.ceilings);
             let mut first = 0;
             for start in ends
@@ -167,7 +167,8 @@ impl<'a> Placer<'a> {
 
     /// Keeps the window at `offset`, which is in piece number `first`, if it is the best so far.
     fn consider(&mut self, pieces: &[Piece], first: usize, offset: u64, request: &Request) {
-        let (end, is_packed) = (offset + request.bytes, self.site.style.layout == Layout::Packed);
+        let (end, is_packed) =
+            (offset + request.bytes, self.problem.style.layout == Layout::Packed);
         let most = self.best.map_or(f64::MAX, |best| best.cost);
         let delay = |freed: Freed| {
             if is_packed { (freed.seconds - request.wanted_seconds).max(0.0) } else { 0.0 }
@@ -199,7 +200,7 @@ impl<'a> Placer<'a> {
         let slack = freed.event.map_or(usize::MAX, |event| {
             let rise = self.rises.get(self.rises.partition_point(|&(end, _)| end <= offset));
             let next_pass =
-                self.site.events.len() - request.now + rise.map_or(request.now, |rise| rise.1);
+                self.problem.events.len() - request.now + rise.map_or(request.now, |rise| rise.1);
             next_pass.min(request.now - event)
         });
         let tie_break = if request.loads || !is_packed { usize::MAX - slack } else { slack };
@@ -212,7 +213,7 @@ impl<'a> Placer<'a> {
     /// What a window that ends at `end` may cost later on, in typical transfers.
     fn risk(&self, exposure: f64, end: u64, freed: Freed, request: &Request) -> f64 {
         let (now, until, style) =
-            (self.time(request.now), self.time(request.until), &self.site.style);
+            (self.time(request.now), self.time(request.until), &self.problem.style);
         let haste = freed.stored.map_or(0.0, |event| RECENT / (RECENT + now - self.time(event)));
         let mut crowding = 0.0;
         if end > self.ceilings[1] {
@@ -221,8 +222,8 @@ impl<'a> Placer<'a> {
             crowding =
                 if event <= request.until { 2.0 } else { 1.0 - (self.time(event) - until) / LEAD };
         }
-        style.snugness * exposure * (until - now).max(MIN_LIFETIME)
-            + style.caution * haste
+        style.like_lifetime_worth * exposure * (until - now).max(MIN_LIFETIME)
+            + style.written_back_cost * haste
             + CROWDING_COST * crowding.max(0.0)
     }
 
@@ -233,7 +234,7 @@ impl<'a> Placer<'a> {
     }
 
     fn time(&self, event: usize) -> f64 {
-        self.site.events.get(event).map_or(1.0, |event| event.time)
+        self.problem.events.get(event).map_or(1.0, |event| event.time)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::site::{Exit, Site};
+use super::problem::{Exit, TierProblem};
 use super::style::Style;
 use super::sweep::{self, Transfer};
 use super::{Event, Routes, Use, dependencies, gaps, residents};
@@ -57,19 +57,20 @@ impl<'a> Program<'a> {
         }
         let Self { trace, machine, routes, .. } = *self;
         let exits = Exit::by_home(tier, machine, routes);
-        let site = Site { trace, machine, routes, tier, style, lookahead_bytes, events, exits };
+        let problem =
+            TierProblem { trace, machine, routes, tier, style, lookahead_bytes, events, exits };
 
         // The tier fills from the top with what never moves. The rest is the pool.
         let (mut fixed, mut top) = (vec![None; trace.tensors.len()], machine.tiers[tier].bytes);
-        let (homed, room, largest_use) = at_home(&site)?;
-        for tensor in homed.into_iter().chain(residents::choose(&site, room, largest_use)) {
+        let (homed, room, largest_use) = at_home(&problem)?;
+        for tensor in homed.into_iter().chain(residents::choose(&problem, room, largest_use)) {
             fixed[tensor] = Some(self.fix(tensor, tier, &mut top));
         }
-        let gaps = gaps::choose(&site, &fixed, top, &self.outdated);
+        let gaps = gaps::choose(&problem, &fixed, top, &self.outdated);
         for &tensor in &gaps.residents {
             fixed[tensor] = Some(self.fix(tensor, tier, &mut top));
         }
-        let swept = sweep::run(&site, &gaps, top).map_err(|tensor| {
+        let swept = sweep::run(&problem, &gaps, top).map_err(|tensor| {
             let (name, bytes) = (&machine.tiers[tier].name, machine.tiers[tier].bytes);
             let tensor = trace.tensor_label(tensor);
             let message = format!("{name:?} has {bytes} bytes, and no room for {tensor} beside what else ends up there");
@@ -81,7 +82,7 @@ impl<'a> Program<'a> {
         }
 
         let mut pooled = swept.offsets.into_iter();
-        for (&position, event) in positions.iter().zip(&site.events) {
+        for (&position, event) in positions.iter().zip(&problem.events) {
             let mut offsets =
                 event.uses.iter().filter_map(|used| fixed[used.tensor].or_else(|| pooled.next()));
             match &mut self.nodes[position].action {
@@ -92,7 +93,7 @@ impl<'a> Program<'a> {
                 Action::Move { to, .. } => to.offset = offsets.next().unwrap_or(0),
             }
         }
-        self.add_moves(&site, swept.transfers, &positions)
+        self.add_moves(&problem, swept.transfers, &positions)
     }
 
     /// Gives the tensor the bytes below `top` for good.
@@ -107,7 +108,7 @@ impl<'a> Program<'a> {
 
     fn add_moves(
         &mut self,
-        site: &Site,
+        problem: &TierProblem,
         transfers: Vec<Transfer>,
         positions: &[usize],
     ) -> Result<(), Error> {
@@ -122,9 +123,9 @@ impl<'a> Program<'a> {
         let mut nodes: Vec<_> = nodes.map(|(position, node)| ((position, AT), node)).collect();
         for Transfer { used, offset, event, span } in transfers {
             let (tensor, loads) = (used.tensor, used.access.reads());
-            let exit = site.exit(tensor).expect("a tensor at home never moves out");
+            let exit = problem.exit(tensor).expect("a tensor at home never moves out");
             let (near, far) =
-                (Place { tier: site.tier, offset }, Place { tier: exit.tier, offset: 0 });
+                (Place { tier: problem.tier, offset }, Place { tier: exit.tier, offset: 0 });
             require!(
                 loads || exit.store.is_some(),
                 NoRoute,
@@ -135,7 +136,7 @@ impl<'a> Program<'a> {
             );
             let (from, to, side) = if loads { (far, near, BEFORE) } else { (near, far, AFTER) };
             let (order, time) = event.map_or(((0, FIRST), 0.0), |event| {
-                ((positions[event], side), site.events[event].time)
+                ((positions[event], side), problem.events[event].time)
             });
             let unplaced = Some((far.tier, Event { uses: vec![used], time, span }));
             nodes.push((order, Node { action: Action::Move { tensor, from, to }, unplaced }));
@@ -153,20 +154,20 @@ impl<'a> Program<'a> {
 
 /// The tensors that keep room in their home tier throughout, the room that they leave, and the
 /// most of it that one event needs. Transient ones share room only if the tier is too small else.
-fn at_home(site: &Site) -> Result<(Vec<usize>, u64, u64), Error> {
-    let (trace, tier) = (site.trace, &site.machine.tiers[site.tier]);
+fn at_home(problem: &TierProblem) -> Result<(Vec<usize>, u64, u64), Error> {
+    let (trace, tier) = (problem.trace, &problem.machine.tiers[problem.tier]);
     let mut shortfall = String::new();
     for with_transients in [true, false] {
         let keeps_room = |tensor: &usize| {
-            site.is_home(*tensor) && (with_transients || trace.tensors[*tensor].persistent)
+            problem.is_home(*tensor) && (with_transients || trace.tensors[*tensor].persistent)
         };
         let homed: Vec<_> = (0..trace.tensors.len()).filter(keeps_room).collect();
-        let homed_bytes: u64 = homed.iter().map(|&tensor| site.bytes(tensor)).sum();
-        let visitors = site.events.iter().map(|event| {
+        let homed_bytes: u64 = homed.iter().map(|&tensor| problem.bytes(tensor)).sum();
+        let visitors = problem.events.iter().map(|event| {
             event.uses.iter().map(|used| used.tensor).filter(|tensor| !keeps_room(tensor))
         });
         let needs = visitors
-            .map(|tensors| tensors.map(|tensor| site.bytes(tensor)).sum::<u64>())
+            .map(|tensors| tensors.map(|tensor| problem.bytes(tensor)).sum::<u64>())
             .enumerate();
         let (event, largest) = needs.rev().max_by_key(|&(_, bytes)| bytes).unwrap_or((0, 0));
         if homed_bytes + largest <= tier.bytes {
@@ -174,8 +175,8 @@ fn at_home(site: &Site) -> Result<(Vec<usize>, u64, u64), Error> {
         }
         let cause = match () {
             () if homed_bytes > tier.bytes => "the persistent tensors".into(),
-            () if site.tier == 0 => trace.step_label(event),
-            () => trace.tensor_label(site.events[event].uses[0].tensor),
+            () if problem.tier == 0 => trace.step_label(event),
+            () => trace.tensor_label(problem.events[event].uses[0].tensor),
         };
         shortfall = format!("needs at least {}, for {cause}", homed_bytes + largest);
     }

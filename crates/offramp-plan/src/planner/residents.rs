@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::site::Site;
+use super::problem::TierProblem;
 use super::style::Layout;
 use super::{Event, Use};
 use crate::Trace;
@@ -33,36 +33,36 @@ const SMALL_SHARE: u64 = 64;
 
 /// The visitors that get a fixed offset in the tier's `room` bytes, of which one event needs at
 /// most `largest_use`.
-pub(super) fn choose(site: &Site, room: u64, largest_use: u64) -> Vec<usize> {
-    match site.style.layout {
-        Layout::Ring { growth } => beside_a_ring(site, room, largest_use, growth),
-        Layout::Packed => smallest(site, (room / SMALL_SHARE).min(room - largest_use)),
+pub(super) fn choose(problem: &TierProblem, room: u64, largest_use: u64) -> Vec<usize> {
+    match problem.style.layout {
+        Layout::Ring { growth } => beside_a_ring(problem, room, largest_use, growth),
+        Layout::Packed => smallest(problem, (room / SMALL_SHARE).min(room - largest_use)),
     }
 }
 
-fn smallest(site: &Site, mut room: u64) -> Vec<usize> {
+fn smallest(problem: &TierProblem, mut room: u64) -> Vec<usize> {
     let max_bytes = room / SMALL_SHARE;
-    let mut small = vec![false; site.trace.tensors.len()];
-    for &Use { tensor, .. } in site.events.iter().flat_map(|event| &event.uses) {
-        small[tensor] = site.bytes(tensor) <= max_bytes && !site.is_home(tensor);
+    let mut small = vec![false; problem.trace.tensors.len()];
+    for &Use { tensor, .. } in problem.events.iter().flat_map(|event| &event.uses) {
+        small[tensor] = problem.bytes(tensor) <= max_bytes && !problem.is_home(tensor);
     }
     let mut small: Vec<_> = (0..small.len()).filter(|&tensor| small[tensor]).collect();
-    small.sort_by_key(|&tensor| site.bytes(tensor));
+    small.sort_by_key(|&tensor| problem.bytes(tensor));
     let fitting = small.into_iter().map_while(|tensor| {
-        room = room.checked_sub(site.bytes(tensor))?;
+        room = room.checked_sub(problem.bytes(tensor))?;
         Some(tensor)
     });
     fitting.collect()
 }
 
-fn beside_a_ring(site: &Site, room: u64, largest_use: u64, growth: u64) -> Vec<usize> {
-    let mut candidates = candidates(site);
-    let transient_bytes = transient_peak(site.trace, &site.events);
+fn beside_a_ring(problem: &TierProblem, room: u64, largest_use: u64, growth: u64) -> Vec<usize> {
+    let mut candidates = candidates(problem);
+    let transient_bytes = transient_peak(problem.trace, &problem.events);
     if total(&candidates) + transient_bytes <= room {
         return candidates.iter().map(|candidate| candidate.tensor).collect();
     }
     // With less than two moves ahead, a link idles between them. With less than one, nothing overlaps.
-    let lookahead = site.lookahead_bytes.max(2 * largest_use).min(room / 2).max(largest_use);
+    let lookahead = problem.lookahead_bytes.max(2 * largest_use).min(room / 2).max(largest_use);
     let pool_bytes =
         transient_bytes.max(largest_use).saturating_add(lookahead.saturating_mul(growth)).min(room);
     let (mut left, mut residents) = (room - pool_bytes, Vec::new());
@@ -80,13 +80,13 @@ fn beside_a_ring(site: &Site, room: u64, largest_use: u64, growth: u64) -> Vec<u
 }
 
 /// The persistent visitors, in the order of their first use.
-fn candidates(site: &Site) -> Vec<Candidate> {
-    let trace = site.trace;
+fn candidates(problem: &TierProblem) -> Vec<Candidate> {
+    let trace = problem.trace;
     let (mut found, mut index_of) = (Vec::<Candidate>::new(), vec![None; trace.tensors.len()]);
-    for &Event { ref uses, time, .. } in &site.events {
+    for &Event { ref uses, time, .. } in &problem.events {
         for used in uses.iter().filter(|used| trace.tensors[used.tensor].persistent) {
             let (tensor, bytes) = (used.tensor, trace.tensors[used.tensor].bytes);
-            if site.is_home(tensor) {
+            if problem.is_home(tensor) {
                 continue;
             }
             let index = *index_of[tensor].get_or_insert_with(|| {
@@ -106,7 +106,7 @@ fn candidates(site: &Site) -> Vec<Candidate> {
             candidate.last_time = time;
             candidate.written |= used.access.writes();
             let moves = f64::from(candidate.loads + u32::from(candidate.written));
-            candidate.worth = (moves * site.latency_factor(tensor)).log(WORTH_STEP) as u32;
+            candidate.worth = (moves * problem.latency_factor(tensor)).log(WORTH_STEP) as u32;
         }
     }
     found

@@ -11,9 +11,9 @@ pub(super) struct Style {
     pub(super) dirty_worth: f64,
     /// How much delay it is worth to avoid bytes that were written back lately, in typical transfers.
     /// A tier further out may hold that up for longer than this one can foresee.
-    pub(super) caution: f64,
+    pub(super) written_back_cost: f64,
     /// How much delay it is worth to lie beside a tensor that stays as long, in the same unit.
-    pub(super) snugness: f64,
+    pub(super) like_lifetime_worth: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,9 +32,9 @@ impl Style {
     pub(super) const KNOBS: [Knob; 5] = [
         (|style| &mut style.carry, &[1.0, 0.75, 0.5, 0.25, 0.0]),
         (|style| &mut style.dirty_worth, &[64.0, 8.0, 2.0]),
-        (|style| &mut style.caution, &[8.0, 1.0, 0.0]),
+        (|style| &mut style.written_back_cost, &[8.0, 1.0, 0.0]),
         (|style| &mut style.reserve, &[0.0, 0.03, 0.1, 0.25]),
-        (|style| &mut style.snugness, &[8.0, 1.0, 0.0]),
+        (|style| &mut style.like_lifetime_worth, &[8.0, 1.0, 0.0]),
     ];
 
     pub(super) const PACKED: Self = Self {
@@ -42,8 +42,8 @@ impl Style {
         reserve: 0.03,
         carry: 0.5,
         dirty_worth: 8.0,
-        caution: 1.0,
-        snugness: 1.0,
+        written_back_cost: 1.0,
+        like_lifetime_worth: 1.0,
     };
 
     pub(super) fn ring(growth: u64) -> Self {

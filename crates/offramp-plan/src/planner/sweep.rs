@@ -9,7 +9,7 @@ use super::Use;
 use super::arena::{Arena, Freed, State};
 use super::gaps::{Carried, Gaps, Visit};
 use super::placement::{Holder, Placer, Request};
-use super::site::Site;
+use super::problem::TierProblem;
 use crate::Span;
 
 /// Evicting a tensor that is needed again at once costs up to this many more transfers.
@@ -35,39 +35,39 @@ pub(super) struct Transfer {
 }
 
 /// Fails with a tensor for which those that cannot leave the tier leave no room.
-pub(super) fn run(site: &Site, gaps: &Gaps, pool_bytes: u64) -> Result<Swept, usize> {
+pub(super) fn run(problem: &TierProblem, gaps: &Gaps, pool_bytes: u64) -> Result<Swept, usize> {
     let visits = &gaps.visits;
     let mut sweep = Sweep {
-        site,
+        problem,
         visits,
         arena: Arena::new(pool_bytes),
-        stays: vec![None; site.trace.tensors.len()],
-        stored_at: vec![0.0; site.trace.tensors.len()],
-        link_free_at: vec![0.0; site.machine.links.len()],
-        pass_seconds: site.pass_seconds(),
+        stays: vec![None; problem.trace.tensors.len()],
+        stored_at: vec![0.0; problem.trace.tensors.len()],
+        link_free_at: vec![0.0; problem.machine.links.len()],
+        pass_seconds: problem.pass_seconds(),
         delay: 0.0,
         now: 0,
         swept: Swept::default(),
     };
     let (mut top, mut returns) = (pool_bytes, Vec::new());
     for &Carried { tensor, first, returns: visit, dirty } in &gaps.carried {
-        top -= site.bytes(tensor);
+        top -= problem.bytes(tensor);
         sweep.open(first, top).dirty = dirty;
         sweep.swept.carried_offsets.push(top);
         returns.push((top, visit));
     }
     sweep.stays.iter_mut().flatten().for_each(|stay| stay.is_new = false);
 
-    let transfer_seconds = visits.iter().map(|visit| site.transfer_seconds(visit.used.tensor));
+    let transfer_seconds = visits.iter().map(|visit| problem.transfer_seconds(visit.used.tensor));
     let typical_seconds = transfer_seconds.sum::<f64>() / visits.len().max(1) as f64;
     let return_events = returns.iter().map(|&(offset, visit)| (offset, visits[visit].event));
-    let mut placer = Placer::new(site, pool_bytes, typical_seconds, return_events.collect());
+    let mut placer = Placer::new(problem, pool_bytes, typical_seconds, return_events.collect());
     let (mut returns, mut first) = (returns.into_iter().peekable(), 0);
     for together in visits.chunk_by(|a, b| a.event == b.event) {
         let indices = first..first + together.len();
         (sweep.now, first) = (together[0].event, indices.end);
         while let Some((offset, visit)) = returns.next_if(|(_, visit)| indices.contains(visit)) {
-            sweep.clear(offset, site.bytes(visits[visit].used.tensor))?;
+            sweep.clear(offset, problem.bytes(visits[visit].used.tensor))?;
             sweep.open(visit, offset).has_returned = true;
         }
         sweep.admit(indices.clone().collect(), &mut placer)?;
@@ -96,7 +96,7 @@ struct Stay {
 }
 
 struct Sweep<'a> {
-    site: &'a Site<'a>,
+    problem: &'a TierProblem<'a>,
     visits: &'a [Visit],
     arena: Arena,
     stays: Vec<Option<Stay>>,
@@ -113,12 +113,12 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Gives each of one event's visits a stay.
     fn admit(&mut self, mut visits: Vec<usize>, placer: &mut Placer) -> Result<(), usize> {
-        let (site, all) = (self.site, self.visits);
+        let (problem, all) = (self.problem, self.visits);
         let tensor_of = |visit: usize| all[visit].used.tensor;
-        visits.sort_by_key(|&visit| Reverse(site.bytes(tensor_of(visit))));
+        visits.sort_by_key(|&visit| Reverse(problem.bytes(tensor_of(visit))));
         let placed = visits.iter().try_for_each(|&visit| {
             if self.stays[tensor_of(visit)].is_none() {
-                let offset = self.make_room(visit, site.bytes(tensor_of(visit)), placer)?;
+                let offset = self.make_room(visit, problem.bytes(tensor_of(visit)), placer)?;
                 self.open(visit, offset);
             }
             Ok::<_, usize>(())
@@ -129,25 +129,25 @@ impl Sweep<'_> {
         visits.retain(|&visit| {
             let tensor = tensor_of(visit);
             self.stays[tensor].is_none_or(|stay| {
-                !stay.has_returned && (stay.is_new || site.exit(tensor).is_some())
+                !stay.has_returned && (stay.is_new || problem.exit(tensor).is_some())
             })
         });
         visits.iter().for_each(|&visit| self.close(tensor_of(visit)));
-        let bytes = visits.iter().map(|&visit| site.bytes(tensor_of(visit))).sum();
+        let bytes = visits.iter().map(|&visit| problem.bytes(tensor_of(visit))).sum();
         let mut offset = self.make_room(visits[0], bytes, placer).map_err(|_| unplaced)?;
         for visit in visits {
             self.open(visit, offset);
-            offset += site.bytes(tensor_of(visit));
+            offset += problem.bytes(tensor_of(visit));
         }
         Ok(())
     }
 
     fn make_room(&mut self, visit: usize, bytes: u64, placer: &mut Placer) -> Result<u64, usize> {
         let Visit { used: Use { tensor, access, .. }, until, .. } = self.visits[visit];
-        let link = self.site.exit(tensor).filter(|_| access.reads()).map(|exit| exit.load);
+        let link = self.problem.exit(tensor).filter(|_| access.reads()).map(|exit| exit.load);
         let wanted_seconds = match link {
             Some(link) => self.link_free_at[link].max(self.stored_at[tensor]),
-            None => self.site.events[self.now].span.start + self.delay,
+            None => self.problem.events[self.now].span.start + self.delay,
         };
         let request =
             Request { bytes, now: self.now, until, loads: link.is_some(), wanted_seconds };
@@ -162,10 +162,11 @@ impl Sweep<'_> {
     fn holder(&self, tensor: usize) -> Holder {
         let stay = self.stays[tensor].expect("a tensor that holds bytes has a stay");
         let Visit { event, until, .. } = self.visits[stay.visit];
-        let can_leave = event > self.now && !stay.has_returned && self.site.exit(tensor).is_some();
+        let can_leave =
+            event > self.now && !stay.has_returned && self.problem.exit(tensor).is_some();
         let eviction = can_leave.then(|| {
-            let seconds = self.site.transfer_seconds(tensor);
-            let idle = (self.site.events[event].time - self.site.events[self.now].time)
+            let seconds = self.problem.transfer_seconds(tensor);
+            let idle = (self.problem.events[event].time - self.problem.events[self.now].time)
                 * self.pass_seconds;
             let transfers =
                 1.0 + f64::from(u8::from(stay.dirty)) + (seconds / idle).min(MAX_URGENCY);
@@ -175,7 +176,10 @@ impl Sweep<'_> {
                 stay.last_use.max(Freed { seconds: stored_at, ..Freed::default() }),
             )
         });
-        Holder { until: if stay.has_returned { self.site.events.len() } else { until }, eviction }
+        Holder {
+            until: if stay.has_returned { self.problem.events.len() } else { until },
+            eviction,
+        }
     }
 
     /// Evicts whatever holds these bytes.
@@ -187,7 +191,7 @@ impl Sweep<'_> {
             }
         });
         for tensor in holders.collect::<Vec<_>>() {
-            self.site.exit(tensor).ok_or(tensor)?;
+            self.problem.exit(tensor).ok_or(tensor)?;
             self.close(tensor);
         }
         Ok(())
@@ -195,7 +199,7 @@ impl Sweep<'_> {
 
     fn open(&mut self, visit: usize, offset: u64) -> &mut Stay {
         let tensor = self.visits[visit].used.tensor;
-        let last_use = self.arena.hold(offset..offset + self.site.bytes(tensor), tensor);
+        let last_use = self.arena.hold(offset..offset + self.problem.bytes(tensor), tensor);
         self.stays[tensor].insert(Stay {
             offset,
             visit,
@@ -210,7 +214,7 @@ impl Sweep<'_> {
 
     /// Loads what the event reads, times it, and lets go of what does not stay.
     fn run_event(&mut self, mut indices: Vec<usize>) {
-        let (visits, nominal) = (self.visits, self.site.events[self.now].span);
+        let (visits, nominal) = (self.visits, self.problem.events[self.now].span);
         let stay_of = |sweep: &Self, index: usize| {
             sweep.stays[visits[index].used.tensor].expect("every visit was admitted")
         };
@@ -245,7 +249,7 @@ impl Sweep<'_> {
             if let Some(load) = stay.load.filter(|_| access.writes() || last) {
                 self.swept.transfers[load].used.last = true;
             }
-            let store = self.site.exit(tensor).and_then(|exit| exit.store);
+            let store = self.problem.exit(tensor).and_then(|exit| exit.store);
             stay.store_from = ended.seconds.max(store.map_or(0.0, |link| self.link_free_at[link]));
             (stay.visit, stay.last_use) =
                 (next, Freed { stored: None, ..stay.last_use.max(ended) });
@@ -263,7 +267,7 @@ impl Sweep<'_> {
     fn close(&mut self, tensor: usize) {
         let Some(mut stay) = self.stays[tensor].take() else { return };
         self.write_back(tensor, &mut stay);
-        self.arena.release(stay.offset..stay.offset + self.site.bytes(tensor), stay.last_use);
+        self.arena.release(stay.offset..stay.offset + self.problem.bytes(tensor), stay.last_use);
     }
 
     fn write_back(&mut self, tensor: usize, stay: &mut Stay) {
@@ -277,12 +281,12 @@ impl Sweep<'_> {
     /// Adds a load before this event or a write-back after the stay's last, and says when it ends.
     fn transfer(&mut self, tensor: usize, stay: &Stay, loads: bool, ready: f64) -> f64 {
         let link = self
-            .site
+            .problem
             .exit(tensor)
             .and_then(|exit| if loads { Some(exit.load) } else { exit.store });
         let mut span = Span { start: ready, end: ready };
         if let Some(link) = link {
-            let seconds = self.site.machine.links[link].seconds_for(self.site.bytes(tensor));
+            let seconds = self.problem.machine.links[link].seconds_for(self.problem.bytes(tensor));
             // A write-back goes in behind its last use, and only pushes the later ones back.
             span.start = if loads { ready.max(self.link_free_at[link]) } else { ready };
             span.end = span.start + seconds;

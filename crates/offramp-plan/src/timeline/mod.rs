@@ -5,7 +5,7 @@ mod simulated;
 
 pub use simulated::timeline;
 
-use crate::{Machine, Trace};
+use crate::{Machine, Span, Trace};
 
 /// Some passes of a trace on a machine, in seconds from their start. Indices are into those two.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,15 +16,6 @@ pub struct Timeline {
     pub moves: Vec<Move>,
     /// Every reservation of room.
     pub stays: Vec<Stay>,
-}
-
-/// A stretch of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Span {
-    /// When it begins, in seconds.
-    pub start: f64,
-    /// When it ends.
-    pub end: f64,
 }
 
 /// One copy along one link.

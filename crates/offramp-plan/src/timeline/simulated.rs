@@ -1,8 +1,8 @@
 use std::collections::HashMap;
 
-use super::{Move, Span, Stay, Timeline, cold_start};
+use super::{Move, Stay, Timeline, cold_start};
 use crate::error::require;
-use crate::simulator::Clock;
+use crate::simulator::{Clock, Span};
 use crate::{Action, Error, Machine, Place, Plan, Trace};
 
 /// A longer timeline would take gigabytes to write out.

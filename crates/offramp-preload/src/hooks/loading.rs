@@ -1,12 +1,12 @@
 //! The calls of ggml and llama.cpp that set a model or a context up, or take memory.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{iter, mem, ptr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, iter, mem, ptr};
 
 use offramp_sys::ggml::*;
 

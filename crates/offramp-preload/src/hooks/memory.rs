@@ -6,13 +6,15 @@ use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::off_t;
 
 use super::loading::has_read_a_header;
-use crate::messages::{guarded, note, refuse};
+use crate::messages::{guarded, refuse};
 use crate::models::{MODELS, Verdict};
+use crate::settings::note;
 use crate::{addresses, engine, reporter};
 
 /// The function that a hook stands in for, which may be another preloaded library's.

@@ -6,7 +6,7 @@ use offramp_mr::verbs::Domain;
 use offramp_sys::verbs::{RDMA_CM_EVENT_ESTABLISHED, RDMA_CM_EVENT_REJECTED};
 use parking_lot::Mutex;
 
-use super::direct::DeviceRegion;
+use super::device_region::DeviceRegion;
 use crate::cm::{Channel, Id};
 use crate::protocol::{Grant, Refusal};
 use crate::queue::{Depths, QueuePair};

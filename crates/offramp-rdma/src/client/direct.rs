@@ -8,6 +8,7 @@ use offramp_mr::Registration;
 use offramp_mr::verbs::Domain;
 use offramp_transfer::{ALIGNMENT, Engine, Extent, HostStore, Job, Space};
 
+use super::device_region::DeviceRegion;
 use super::{Client, RdmaEngine, RdmaStore, stripes};
 use crate::Error;
 
@@ -15,28 +16,6 @@ use crate::Error;
 const PROBE_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) type Register = fn(&Domain, &Space) -> Result<Box<dyn Registration>, String>;
-
-/// A device's memory as one NIC knows it.
-pub(super) struct DeviceRegion {
-    /// `None` only while it is dropped.
-    registration: Option<Box<dyn Registration>>,
-    /// Keeps the memory from being freed, and its address from being reused, while it is registered.
-    pub(super) space: Space,
-}
-
-impl DeviceRegion {
-    pub(super) fn key(&self) -> u32 {
-        self.registration.as_ref().map_or(0, |registration| registration.key() as u32)
-    }
-}
-
-impl Drop for DeviceRegion {
-    fn drop(&mut self) {
-        if self.registration.take().is_some_and(|registration| registration.release().is_err()) {
-            std::mem::forget(self.space.clone());
-        }
-    }
-}
 
 impl Client {
     /// As [`connect`](Self::connect), with an engine that also reaches `device` if it can.

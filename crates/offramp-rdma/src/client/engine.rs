@@ -8,7 +8,7 @@ use offramp_transfer::{Engine, Extent, Job, Space, Store, StoreKind};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::connection::Connection;
-use super::direct::DeviceRegion;
+use super::device_region::DeviceRegion;
 use super::driver::{Driver, Transfer};
 use super::stripes;
 use crate::Error;

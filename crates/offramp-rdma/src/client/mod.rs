@@ -1,6 +1,7 @@
 //! Borrowing memory.
 
 mod connection;
+mod device_region;
 mod direct;
 mod driver;
 mod engine;

@@ -2,7 +2,7 @@
 
 use offramp_plan::{Expert, Place};
 
-use super::{Errand, Memory, Need, Outcome, Progress};
+use super::{Memory, Need, Outcome, Progress, Round};
 
 /// If this many experts have gone and left no hole that is large enough, neighbours have to go together.
 const MAX_VICTIMS: usize = 8;
@@ -15,7 +15,7 @@ impl Memory {
         &mut self,
         index: usize,
         tier: usize,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> Outcome {
         let bytes = self.entries[index].footprint;
         for attempt in 0..=MAX_VICTIMS {
@@ -33,11 +33,11 @@ impl Memory {
             let mut progress = Progress::Done;
             for used in self.experts.group(victim).uses.clone().iter() {
                 if self.entries[used.tensor.index].replica(tier).is_some() {
-                    progress = progress.max(self.evict(used.tensor.index, tier, errand)?);
+                    progress = progress.max(self.evict(used.tensor.index, tier, round)?);
                 }
             }
             if progress != Progress::Done {
-                errand.crowd(tier);
+                round.crowd(tier);
                 return Ok(progress);
             }
         }
@@ -58,7 +58,7 @@ impl Memory {
             && [mirror.inward(), self.last - 1].iter().any(|&tier| entry.is_valid_in(tier))
         {
             // Without it, the source serves.
-            let _ = self.fill(index, self.last, &mut Errand::new(Need::Guess));
+            let _ = self.fill(index, self.last, &mut Round::new(Need::Guess));
         }
     }
 
@@ -107,7 +107,7 @@ impl Memory {
                     && !self.is_fixed(index, tier)
             };
             if let Some(index) = next.and_then(|occupant| occupant.tensor).filter(is_idle) {
-                let evicted = self.evict(index, tier, &mut Errand::new(Need::Hint));
+                let evicted = self.evict(index, tier, &mut Round::new(Need::Hint));
                 has_gone |= matches!(evicted, Ok(Progress::Done));
             }
         }

@@ -60,9 +60,9 @@ impl Hazards {
         while start < range.end {
             let end = self.0.range(start..range.end).next().map_or(range.end, |(&next, _)| next);
             let span = self.0.entry(start).or_insert(Span { end, ..Span::default() });
-            let crowded = span.readers.len() > READERS_BEFORE_PRUNING;
+            let has_too_many = span.readers.len() > READERS_BEFORE_PRUNING;
             span.readers.retain(|(theirs, fence)| {
-                *theirs != queue && !(crowded && fence.is_reached().unwrap_or(false))
+                *theirs != queue && !(has_too_many && fence.is_reached().unwrap_or(false))
             });
             span.readers.push((queue, fence.clone()));
             start = span.end;

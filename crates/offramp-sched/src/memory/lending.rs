@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use offramp_transfer::{Extent, Fence, Space};
 use parking_lot::Mutex;
 
-use super::{Errand, Fences, Memory, Outcome, Progress, Queue};
+use super::{Fences, Memory, Outcome, Progress, Queue, Round};
 use crate::Use;
 
 /// One tensor of a lease.
@@ -36,7 +36,7 @@ pub(crate) enum Held {
 
 impl Memory {
     /// Makes room for all of `uses` in the tier that lends them, or for none, and loads those that are read.
-    pub(crate) fn bring_in(&mut self, uses: &[Use], errand: &mut Errand) -> Outcome {
+    pub(crate) fn bring_in(&mut self, uses: &[Use], round: &mut Round) -> Outcome {
         let mut read: Vec<_> =
             uses.iter().filter(|used| used.access.reads()).map(|used| used.tensor.index).collect();
         read.iter().try_for_each(|&index| self.require_contents(index))?;
@@ -45,9 +45,9 @@ impl Memory {
             (0..=self.last).take_while(|&tier| !self.entries[index].is_valid_in(tier)).count()
         });
         let tier = self.tier_of(uses);
-        match self.reserve_for_lease(uses, errand)? {
+        match self.reserve_for_lease(uses, round)? {
             Progress::Done => read.into_iter().try_fold(Progress::Done, |worst, index| {
-                Ok(self.fill(index, tier, errand)?.max(worst))
+                Ok(self.fill(index, tier, round)?.max(worst))
             }),
             waiting => Ok(waiting),
         }

@@ -5,7 +5,6 @@
 //! in flight or the last good one.
 
 mod checks;
-mod errand;
 mod expert_room;
 mod experts;
 mod hazards;
@@ -13,6 +12,7 @@ mod journal;
 mod lending;
 mod moves;
 mod room;
+mod round;
 mod search;
 mod sources;
 mod tensors;
@@ -22,7 +22,6 @@ mod window;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use errand::{Attempts, Errand, Need};
 use experts::Experts;
 pub(crate) use experts::removed_router;
 use hazards::Hazards;
@@ -32,6 +31,7 @@ pub(crate) use lending::{Held, Loan};
 pub(crate) use moves::{Failure, Outgoing};
 use offramp_plan::{Expert, ExpertCache, Policy};
 use offramp_transfer::{Extent, StoreKind};
+pub(crate) use round::{Attempts, Need, Round};
 use smallvec::SmallVec;
 pub(crate) use tier::{Tier, Traffic};
 
@@ -283,4 +283,12 @@ impl Memory {
         let entry = &mut self.entries[index];
         (entry.prefetched_at, entry.used_at_routing) = (Some(self.clock), self.experts.routings);
     }
+}
+
+/// Work on every tensor takes the lock for this many at a time.
+pub(crate) const TENSORS_PER_TURN: usize = 256;
+
+/// The lock around the memory, for work that takes it in many short turns.
+pub(crate) trait MemoryLock {
+    fn read_memory<T>(&self, read: impl FnOnce(&Memory) -> T) -> T;
 }

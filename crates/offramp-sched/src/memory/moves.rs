@@ -8,7 +8,7 @@ use offramp_transfer::ErrorKind::Lost;
 use offramp_transfer::{Completion, Engine, Extent, Fence, StoreKind};
 
 use super::tier::{Edge, Occupant};
-use super::{Errand, Fences, Memory, Moving, Outcome, Progress, Traffic};
+use super::{Fences, Memory, Moving, Outcome, Progress, Round, Traffic};
 use crate::tensor::next_serial;
 use crate::{Error, ErrorKind};
 
@@ -40,18 +40,18 @@ pub(crate) struct Failure {
 
 impl Memory {
     /// Gets a good copy of the tensor into `tier`, one hop at a time from the nearest there is.
-    pub(crate) fn fill(&mut self, index: usize, tier: usize, errand: &mut Errand) -> Outcome {
+    pub(crate) fn fill(&mut self, index: usize, tier: usize, round: &mut Round) -> Outcome {
         let entry = &self.entries[index];
         if entry.is_valid_in(tier) {
             return Ok(Progress::Done);
         }
         if entry.moving.is_some() || entry.writer {
-            return Ok(self.wait_on(index, errand));
+            return Ok(self.wait_on(index, round));
         }
         self.require_contents(index)?;
         let (from, to) = self.next_hop(index, tier);
-        match self.reserve(index, to, errand)? {
-            Progress::Done => self.start(index, from, to, errand),
+        match self.reserve(index, to, round)? {
+            Progress::Done => self.start(index, from, to, round),
             waiting => Ok(waiting),
         }
     }
@@ -70,10 +70,10 @@ impl Memory {
     }
 
     /// Drops the tensor's copy in `tier`, once it is unused and is not the last good one.
-    pub(crate) fn evict(&mut self, index: usize, tier: usize, errand: &mut Errand) -> Outcome {
+    pub(crate) fn evict(&mut self, index: usize, tier: usize, round: &mut Round) -> Outcome {
         let entry = &mut self.entries[index];
         if entry.moving.is_some() || entry.is_lent_in(tier) {
-            return Ok(self.wait_on(index, errand));
+            return Ok(self.wait_on(index, round));
         }
         if !entry.is_only_in(tier) {
             self.evictions += u64::from(entry.expert.is_none());
@@ -84,7 +84,7 @@ impl Memory {
             return Ok(Progress::NoRoom);
         }
         entry.leaving = Some(tier);
-        self.fill(index, tier + 1, errand)
+        self.fill(index, tier + 1, round)
     }
 
     /// Records that the tensor's load into the device is queued, and ends at `fence`.
@@ -179,7 +179,7 @@ impl Memory {
         }
     }
 
-    fn start(&mut self, index: usize, from: usize, to: usize, errand: &mut Errand) -> Outcome {
+    fn start(&mut self, index: usize, from: usize, to: usize, round: &mut Round) -> Outcome {
         let entry = &mut self.entries[index];
         let source = entry.replica(from).and_then(|replica| replica.extent.clone());
         let target =
@@ -199,7 +199,7 @@ impl Memory {
         self.traffic(from, to).start();
         self.note_move(index, from, to);
         let engine = self.edge(from, to).engine.clone();
-        let (urgent, feeds_device) = (errand.need.is_urgent(), on_device && to == 0);
+        let (urgent, feeds_device) = (round.need.is_urgent(), on_device && to == 0);
         self.outbox.push(Outgoing {
             tensor: index,
             engine,
@@ -210,12 +210,12 @@ impl Memory {
             after,
             feeds_device,
         });
-        Ok(self.wait_on(index, errand))
+        Ok(self.wait_on(index, round))
     }
 
-    fn wait_on(&self, index: usize, errand: &mut Errand) -> Progress {
+    fn wait_on(&self, index: usize, round: &mut Round) -> Progress {
         if self.entries[index].moving.is_some() {
-            errand.awaited.push(index);
+            round.awaited.push(index);
         }
         Progress::Pending
     }

@@ -8,12 +8,12 @@ use offramp_transfer::StoreKind;
 
 use super::search::{MAX_RANKED, Search, sample_size};
 use super::tier::Occupant;
-use super::{Errand, Memory, Need, Outcome, Progress, Replica};
+use super::{Memory, Need, Outcome, Progress, Replica, Round};
 use crate::{Error, Use};
 
 impl Memory {
     /// Reserves room for the tensor anywhere in `tier`.
-    pub(crate) fn reserve(&mut self, index: usize, tier: usize, errand: &mut Errand) -> Outcome {
+    pub(crate) fn reserve(&mut self, index: usize, tier: usize, round: &mut Round) -> Outcome {
         let has_room = self.entries[index].replica(tier).is_some();
         if !has_room && tier > self.last || self.could_lose(index, tier) {
             return Ok(Progress::NoRoom);
@@ -21,17 +21,17 @@ impl Memory {
         if has_room {
             return Ok(Progress::Done);
         }
-        if errand.queues_for(tier) {
+        if round.queues_for(tier) {
             return Ok(Progress::Pending);
         }
         if self.entries[index].expert.is_some() && !self.stays_in(index, tier) {
-            match self.reserve_among_experts(index, tier, errand)? {
+            match self.reserve_among_experts(index, tier, round)? {
                 Progress::NoRoom => {}
                 progress => return Ok(progress),
             }
         }
-        match self.searches(tier, errand.need).find_map(|search| self.choose(&[index], search)) {
-            Some(offsets) => self.take(&[index], &offsets, tier, errand),
+        match self.searches(tier, round.need).find_map(|search| self.choose(&[index], search)) {
+            Some(offsets) => self.take(&[index], &offsets, tier, round),
             None => {
                 self.tiers[tier].advance_hand(sample_size(1));
                 Ok(Progress::NoRoom)
@@ -40,12 +40,7 @@ impl Memory {
     }
 
     /// Reserves room for the tensor at exactly `place`.
-    pub(crate) fn reserve_at(
-        &mut self,
-        index: usize,
-        place: Place,
-        errand: &mut Errand,
-    ) -> Outcome {
+    pub(crate) fn reserve_at(&mut self, index: usize, place: Place, round: &mut Round) -> Outcome {
         let (Place { tier, offset }, entry) = (place, &self.entries[index]);
         if self.could_lose(index, tier) {
             return Ok(Progress::NoRoom);
@@ -53,7 +48,7 @@ impl Memory {
         if entry.offset_in(tier) == Some(offset) {
             return Ok(Progress::Done);
         }
-        if errand.queues_for_planned(tier) {
+        if round.queues_for_planned(tier) {
             return Ok(Progress::Pending);
         }
         let in_the_way = self.tiers[tier].occupants_of(offset..offset + entry.footprint);
@@ -67,7 +62,7 @@ impl Memory {
                 // An earlier request has priority over it.
                 Some(other)
                     if self.entries[other].wanted.get(tier)
-                        > Some(&usize::from(errand.own.contains(&other))) =>
+                        > Some(&usize::from(round.own.contains(&other))) =>
                 {
                     return Ok(Progress::Pending);
                 }
@@ -75,29 +70,29 @@ impl Memory {
             }
         }
         let moved_away = match entry.replica(tier) {
-            Some(_) => self.evict(index, tier, errand)?,
+            Some(_) => self.evict(index, tier, round)?,
             None => Progress::Done,
         };
         match moved_away {
-            Progress::Done => self.take(&[index], &[offset], tier, errand),
+            Progress::Done => self.take(&[index], &[offset], tier, round),
             waiting => Ok(waiting),
         }
     }
 
     /// Reserves room for all of a waiting request's tensors, or for none.
-    pub(super) fn reserve_for_lease(&mut self, uses: &[Use], errand: &mut Errand) -> Outcome {
+    pub(super) fn reserve_for_lease(&mut self, uses: &[Use], round: &mut Round) -> Outcome {
         let tier = self.tier_of(uses);
         let indices = || uses.iter().map(|used| used.tensor.index);
         let missing = self.missing(indices(), tier);
         if missing.is_empty() {
             return Ok(Progress::Done);
         }
-        if errand.queues_for(tier) {
+        if round.queues_for(tier) {
             return Ok(Progress::Pending);
         }
-        for search in self.searches(tier, errand.need) {
+        for search in self.searches(tier, round.need) {
             if let Some(offsets) = self.choose(&missing, search) {
-                return self.take(&missing, &offsets, tier, errand);
+                return self.take(&missing, &offsets, tier, round);
             }
             // The request's own tensors may be what splits the room, so look for one range for them all.
             let mut movable: Vec<_> =
@@ -109,7 +104,7 @@ impl Memory {
             let found = self.find(&[bytes], search);
             self.set_wanted(uses, true);
             let Some(&[mut offset]) = found.as_deref() else { continue };
-            let cleared = self.clear(tier, offset..offset + bytes, errand)?;
+            let cleared = self.clear(tier, offset..offset + bytes, round)?;
             if cleared == Progress::Done {
                 for index in self.missing(movable, tier) {
                     self.claim(index, Place { tier, offset })?;
@@ -124,11 +119,11 @@ impl Memory {
     /// Starts clearing room for `count` tensors of `footprint` in each tier that has another behind it.
     pub(crate) fn clear_ahead(&mut self, footprint: u64, count: usize) {
         for tier in (0..self.last).rev() {
-            let (sizes, errand) = (vec![footprint; count], &mut Errand::new(Need::Hint));
+            let (sizes, round) = (vec![footprint; count], &mut Round::new(Need::Hint));
             let found = self.find(&sizes, Search::outside_plans(tier, Need::Hint));
             for offset in found.unwrap_or_default() {
                 // Whoever needs the room will meet the same error.
-                let _ = self.clear(tier, offset..offset + footprint, errand);
+                let _ = self.clear(tier, offset..offset + footprint, round);
             }
         }
     }
@@ -189,35 +184,35 @@ impl Memory {
         indices: &[usize],
         offsets: &[u64],
         tier: usize,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> Outcome {
         let mut progress = Progress::Done;
         for (&index, &offset) in indices.iter().zip(offsets) {
             let range = offset..offset + self.entries[index].footprint;
-            progress = progress.max(self.clear(tier, range, errand)?);
+            progress = progress.max(self.clear(tier, range, round)?);
         }
         if progress == Progress::Done {
             for (&index, &offset) in indices.iter().zip(offsets) {
                 self.claim(index, Place { tier, offset })?;
             }
             // Not before, so that the request finds the victims again that it has started to evict.
-            if errand.need != Need::Plan && self.tiers[tier].occupants.len() > MAX_RANKED {
+            if round.need != Need::Plan && self.tiers[tier].occupants.len() > MAX_RANKED {
                 self.tiers[tier].advance_hand(sample_size(indices.len()));
             }
         }
         Ok(progress)
     }
 
-    fn clear(&mut self, tier: usize, range: Range<u64>, errand: &mut Errand) -> Outcome {
+    fn clear(&mut self, tier: usize, range: Range<u64>, round: &mut Round) -> Outcome {
         let in_the_way: Vec<_> =
             self.tiers[tier].occupants_of(range).map(|(_, occupant)| occupant.tensor).collect();
         let mut progress = Progress::Done;
         for tensor in in_the_way {
-            let evicted = tensor.map(|index| self.evict(index, tier, errand));
+            let evicted = tensor.map(|index| self.evict(index, tier, round));
             progress = progress.max(evicted.unwrap_or(Ok(Progress::NoRoom))?);
         }
         if progress == Progress::Pending {
-            errand.crowd(tier);
+            round.crowd(tier);
         }
         Ok(progress)
     }

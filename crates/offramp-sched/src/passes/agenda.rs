@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::departure::Reason;
 use super::track::Track;
-use super::{IDLE_PASSES, Order, Passes, read_ahead};
+use super::{IDLE_PASSES, Passes, read_ahead};
 use crate::Error;
 use crate::memory::Memory;
+use crate::order::Order;
 use crate::planning::Schedule;
 use crate::tensor::next_serial;
 
@@ -145,7 +146,7 @@ impl Passes {
                         .is_some_and(|schedule| schedule.outline.shares_with(&track.last))
             };
             track.has_evicted
-                && track.follower.is_none()
+                && track.executor.is_none()
                 && !track.is_untried
                 && track.passes_to_sit_out == 0
                 && track.is_regular(self.clock)

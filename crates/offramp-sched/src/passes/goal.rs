@@ -2,7 +2,7 @@
 
 use offramp_plan::Place;
 
-use crate::memory::{Errand, Memory, Outcome, Progress};
+use crate::memory::{Memory, Outcome, Progress, Round};
 use crate::planning::{Goal, Schedule};
 
 impl Schedule {
@@ -32,21 +32,21 @@ impl Goal {
         self.has_room(memory) && memory.entry(self.tensor).is_valid_in(self.tier)
     }
 
-    pub(super) fn reserve(self, memory: &mut Memory, errand: &mut Errand) -> Outcome {
+    pub(super) fn reserve(self, memory: &mut Memory, round: &mut Round) -> Outcome {
         let Self { tensor, tier, offset } = self;
         match offset {
-            Some(offset) => memory.reserve_at(tensor, Place { tier, offset }, errand),
-            None => memory.reserve(tensor, tier, errand),
+            Some(offset) => memory.reserve_at(tensor, Place { tier, offset }, round),
+            None => memory.reserve(tensor, tier, round),
         }
     }
 
     #[inline]
-    pub(super) fn reach(self, memory: &mut Memory, errand: &mut Errand) -> Outcome {
+    pub(super) fn reach(self, memory: &mut Memory, round: &mut Round) -> Outcome {
         if self.is_reached(memory) {
             return Ok(Progress::Done);
         }
-        match self.reserve(memory, errand)? {
-            Progress::Done => memory.fill(self.tensor, self.tier, errand),
+        match self.reserve(memory, round)? {
+            Progress::Done => memory.fill(self.tensor, self.tier, round),
             waiting => Ok(waiting),
         }
     }

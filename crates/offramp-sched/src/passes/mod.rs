@@ -2,9 +2,8 @@
 
 mod agenda;
 mod departure;
-mod follower;
+mod executor;
 mod goal;
-mod order;
 mod read_ahead;
 mod settling;
 mod track;
@@ -16,11 +15,10 @@ use std::time::{Duration, Instant};
 pub(crate) use agenda::{Agenda, Terms};
 use departure::Departure;
 pub(crate) use departure::Reason;
-use follower::Follower;
-pub(crate) use order::Order;
+use executor::Executor;
 use track::{MAX_RECORDED_USES, Track};
 
-use crate::memory::{Errand, Failure, Memory};
+use crate::memory::{Failure, Memory, Round};
 use crate::tensor::next_serial;
 use crate::{Error, TensorId, Use};
 
@@ -96,16 +94,16 @@ impl Passes {
     }
 
     #[inline]
-    pub(crate) fn follower_of(&self, id: PassId) -> Option<&Follower> {
-        self.tracks[self.position_of(id)?].follower.as_ref()
+    pub(crate) fn executor_of(&self, id: PassId) -> Option<&Executor> {
+        self.tracks[self.position_of(id)?].executor.as_ref()
     }
 
-    pub(crate) fn followers(&self) -> impl Iterator<Item = &Follower> {
-        self.tracks.iter().filter_map(|track| track.follower.as_ref())
+    pub(crate) fn executors(&self) -> impl Iterator<Item = &Executor> {
+        self.tracks.iter().filter_map(|track| track.executor.as_ref())
     }
 
     pub(crate) fn is_settling(&self) -> bool {
-        self.followers().any(Follower::is_settling)
+        self.executors().any(Executor::is_settling)
     }
 
     /// The track of the pass that ended last.
@@ -205,7 +203,7 @@ impl Passes {
         track.reads_ahead = false;
         if let Some((pass, seconds)) = pass.zip(track.recording.seconds.last_mut()) {
             *seconds += (now - pass.resumed).as_secs_f64();
-            match track.follower.as_ref().map(|follower| follower.schedule.steps.len()) {
+            match track.executor.as_ref().map(|executor| executor.schedule.steps.len()) {
                 Some(planned) if planned == steps => self.planned_count += 1,
                 Some(planned) => self.depart(position, &Reason::EndedEarly(steps, planned), memory),
                 None => {}
@@ -252,9 +250,9 @@ impl Passes {
     pub(crate) fn forget(&mut self, tensor: TensorId, memory: &mut Memory) {
         self.tracks.retain_mut(|track| {
             if track
-                .follower
+                .executor
                 .as_ref()
-                .is_some_and(|follower| follower.schedule.outline.has(tensor.index))
+                .is_some_and(|executor| executor.schedule.outline.has(tensor.index))
             {
                 track.stop(memory);
             }
@@ -270,8 +268,8 @@ impl Passes {
         let reason = Reason::Failed(failure.error.clone());
         for position in 0..self.tracks.len() {
             let track = &self.tracks[position];
-            let is_its_own = match &track.follower {
-                Some(follower) => follower.schedule.outline.has(tensor),
+            let is_its_own = match &track.executor {
+                Some(executor) => executor.schedule.outline.has(tensor),
                 None => {
                     track.reads_ahead
                         && track.last.uses().iter().any(|used| used.tensor.index == tensor)
@@ -298,7 +296,7 @@ impl Passes {
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
         let has_work = |track: &Track| {
-            track.reads_ahead || track.follower.as_ref().is_some_and(Follower::has_moves)
+            track.reads_ahead || track.executor.as_ref().is_some_and(Executor::has_moves)
         };
         self.tracks.iter().any(has_work)
     }
@@ -306,8 +304,8 @@ impl Passes {
     pub(crate) fn retire_moves(&mut self, memory: &Memory) {
         self.tracks
             .iter_mut()
-            .flat_map(|track| &mut track.follower)
-            .for_each(|follower| follower.retire(memory));
+            .flat_map(|track| &mut track.executor)
+            .for_each(|executor| executor.retire(memory));
     }
 
     /// Starts the moves that are due, and says whether anything has moved on without a transfer.
@@ -315,21 +313,21 @@ impl Passes {
         &mut self,
         has_a_step_waiting: impl Fn(PassId) -> bool,
         memory: &mut Memory,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> bool {
         let mut moved_on = false;
         for position in 0..self.tracks.len() {
-            let Track { follower: Some(follower), open, .. } = &mut self.tracks[position] else {
+            let Track { executor: Some(executor), open, .. } = &mut self.tracks[position] else {
                 continue;
             };
             let is_waiting = open.is_some_and(|pass| has_a_step_waiting(pass.id));
-            moved_on |= follower.start_moves(is_waiting, memory, errand).unwrap_or_else(|error| {
+            moved_on |= executor.start_moves(is_waiting, memory, round).unwrap_or_else(|error| {
                 self.depart(position, &Reason::Failed(error), memory);
                 true
             });
         }
         if self.tracks.iter().any(|track| track.reads_ahead) {
-            read_ahead::serve(&mut self.tracks, memory, errand);
+            read_ahead::serve(&mut self.tracks, memory, round);
         }
         moved_on
     }

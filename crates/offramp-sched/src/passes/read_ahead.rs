@@ -5,9 +5,9 @@
 
 use std::iter::zip;
 
-use super::order::Order;
 use super::track::Track;
-use crate::memory::{Errand, Memory, Need, Progress};
+use crate::memory::{Memory, Need, Progress, Round};
+use crate::order::Order;
 
 const MAX_STEPS: usize = 64;
 /// About what keeps a drive busy.
@@ -32,9 +32,9 @@ fn window(order: &Order, first: usize, bytes: u64, memory: &Memory) -> impl Iter
 }
 
 /// Serves the passes together, so that none evicts what another is about to use.
-pub(super) fn serve(tracks: &mut [Track], memory: &mut Memory, errand: &mut Errand) {
+pub(super) fn serve(tracks: &mut [Track], memory: &mut Memory, round: &mut Round) {
     // A plan that is running would soon take its room back.
-    let borrows = !tracks.iter().any(|track| track.follower.is_some() && track.open.is_some());
+    let borrows = !tracks.iter().any(|track| track.executor.is_some() && track.open.is_some());
     let readers = Vec::from_iter(tracks.iter_mut().filter(|track| track.reads_ahead));
     let tier = &memory.tiers[0];
     let room = if borrows { tier.capacity() } else { tier.unplanned_bytes() };
@@ -53,7 +53,7 @@ pub(super) fn serve(tracks: &mut [Track], memory: &mut Memory, errand: &mut Erra
             }
             let before = memory.in_flight;
             // A step that needs the tensor will meet the same error.
-            let filled = memory.fill(index, 0, errand.next(Need::ReadAhead { borrows }));
+            let filled = memory.fill(index, 0, round.next(Need::ReadAhead { borrows }));
             track.reads_since_step += memory.in_flight - before;
             if matches!(filled, Ok(Progress::NoRoom)) {
                 break;

@@ -1,7 +1,7 @@
 //! Putting every tensor where a plan's first pass expects it.
 
 use crate::Error;
-use crate::memory::{Attempts, Errand, Memory, Need, Progress};
+use crate::memory::{Attempts, Memory, Need, Progress, Round};
 use crate::planning::{Goal, Schedule};
 
 /// It has at most this many tensors on their way, so that no turn under the lock is long.
@@ -44,10 +44,10 @@ impl Settling {
         &mut self,
         schedule: &Schedule,
         memory: &mut Memory,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> Result<bool, Error> {
         loop {
-            self.run_stage(memory, errand)?;
+            self.run_stage(memory, round)?;
             if !self.active.is_empty() {
                 return Ok(false);
             }
@@ -67,11 +67,11 @@ impl Settling {
         }
     }
 
-    fn run_stage(&mut self, memory: &mut Memory, errand: &mut Errand) -> Result<(), Error> {
+    fn run_stage(&mut self, memory: &mut Memory, round: &mut Round) -> Result<(), Error> {
         for (goal, attempts, awaited) in std::mem::take(&mut self.active) {
             match memory.entry(awaited).moving {
                 Some(_) => self.active.push((goal, attempts, awaited)),
-                None => self.attempt(goal, attempts, memory, errand)?,
+                None => self.attempt(goal, attempts, memory, round)?,
             }
         }
         // In batches, which an engine can merge.
@@ -79,7 +79,7 @@ impl Settling {
             while self.active.len() < MAX_ACTIVE
                 && let Some(goal) = self.waiting.pop()
             {
-                self.attempt(goal, Attempts::default(), memory, errand)?;
+                self.attempt(goal, Attempts::default(), memory, round)?;
             }
         }
         Ok(())
@@ -90,25 +90,25 @@ impl Settling {
         goal: Goal,
         mut attempts: Attempts,
         memory: &mut Memory,
-        errand: &mut Errand,
+        round: &mut Round,
     ) -> Result<(), Error> {
-        let errand = errand.next(Need::Plan);
+        let round = round.next(Need::Plan);
         let progress =
             attempts.make(memory, |memory| match (self.stage, memory.entry(goal.tensor)) {
                 (Stage::Clear { tier }, entry) if entry.is_only_in(tier) => {
-                    memory.evict(goal.tensor, tier, errand)
+                    memory.evict(goal.tensor, tier, round)
                 }
                 (Stage::FillHomes | Stage::Fill { .. }, entry) if entry.has_contents() => {
-                    goal.reach(memory, errand)
+                    goal.reach(memory, round)
                 }
                 _ => Ok(Progress::Done),
             })?;
-        if progress == Progress::Pending && errand.waits_for_a_transfer() && !attempts.are_used_up()
+        if progress == Progress::Pending && round.waits_for_a_transfer() && !attempts.are_used_up()
         {
             self.active.push((
                 goal,
                 attempts,
-                errand.awaited.first().copied().unwrap_or(goal.tensor),
+                round.awaited.first().copied().unwrap_or(goal.tensor),
             ));
         }
         Ok(())

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::departure::{Departure, Reason};
-use super::follower::Follower;
-use super::order::Order;
+use super::executor::Executor;
 use super::{IDLE_PASSES, OpenPass};
 use crate::Use;
 use crate::memory::Memory;
+use crate::order::Order;
 use crate::planning::Schedule;
 use crate::tensor::next_serial;
 
@@ -25,7 +25,7 @@ pub(crate) struct Track {
     /// Its room stays its own while it is not being followed.
     pub(super) schedule: Option<Arc<Schedule>>,
     /// It may still be on an earlier schedule, until its pass ends.
-    pub(crate) follower: Option<Follower>,
+    pub(crate) executor: Option<Executor>,
     /// Whether `schedule` is new, and is to be followed from the next pass.
     pub(super) is_untried: bool,
     pub(super) open: Option<OpenPass>,
@@ -89,7 +89,7 @@ impl Track {
     }
 
     pub(super) fn follows_an_old_schedule(&self) -> bool {
-        let followed = self.follower.as_ref().map(|follower| Arc::as_ptr(&follower.schedule));
+        let followed = self.executor.as_ref().map(|executor| Arc::as_ptr(&executor.schedule));
         followed.is_some() && followed != self.schedule.as_ref().map(Arc::as_ptr)
     }
 
@@ -99,11 +99,11 @@ impl Track {
     }
 
     pub(super) fn follow(&mut self) {
-        (self.follower, self.is_untried) = (self.schedule.clone().map(Follower::new), false);
+        (self.executor, self.is_untried) = (self.schedule.clone().map(Executor::new), false);
     }
 
     pub(super) fn begin(&mut self, pass: OpenPass, may_follow: bool, memory: &Memory) {
-        if self.follower.is_none() {
+        if self.executor.is_none() {
             let sits_out = self.passes_to_sit_out > 0;
             self.passes_to_sit_out -= u64::from(sits_out);
             if may_follow
@@ -112,7 +112,7 @@ impl Track {
                 self.follow();
             }
         }
-        self.reads_ahead = self.follower.is_none()
+        self.reads_ahead = self.executor.is_none()
             && self.last.len() > 0
             && !self.has_changed
             && !memory.everything_fits();
@@ -133,7 +133,7 @@ impl Track {
         self.recording.push(&self.held, uses, if index == 0 { computed } else { 0.0 });
         uses.iter().for_each(|&used| self.held.push(used));
         let step = self.recording.step(index);
-        let Some(follower) = &mut self.follower else {
+        let Some(executor) = &mut self.executor else {
             self.reads_since_step = 0;
             self.reads_ahead &= self.last.step(index) == step;
             let bytes =
@@ -141,8 +141,8 @@ impl Track {
             self.largest_step_bytes = self.largest_step_bytes.max(bytes);
             return None;
         };
-        follower.begin_step();
-        (follower.schedule.outline.order.step(index) != step)
+        executor.begin_step();
+        (executor.schedule.outline.order.step(index) != step)
             .then_some(Reason::OtherStep(index + 1))
     }
 
@@ -150,7 +150,7 @@ impl Track {
     pub(super) fn fail_step(&mut self, index: usize, uses: &[Use]) {
         if index + 1 == self.recording.len() {
             self.recording.pop();
-            self.follower.iter_mut().for_each(Follower::undo_step);
+            self.executor.iter_mut().for_each(Executor::undo_step);
         }
         uses.iter().for_each(|&used| self.release(used));
     }
@@ -160,16 +160,16 @@ impl Track {
     pub(super) fn release(&mut self, used: Use) {
         if let Some(position) = self.held.iter().position(|&held| held == used) {
             self.held.swap_remove(position);
-            if let Some(follower) = self.follower.as_mut().filter(|_| self.held.is_empty()) {
-                follower.end_step();
+            if let Some(executor) = self.executor.as_mut().filter(|_| self.held.is_empty()) {
+                executor.end_step();
             }
         }
     }
 
     /// Makes the recording the last pass, which is the runtime's `count`th.
     pub(super) fn end(&mut self, count: u64, memory: &Memory) {
-        if let Some(follower) = &mut self.follower {
-            follower.end_step();
+        if let Some(executor) = &mut self.executor {
+            executor.end_step();
             self.setbacks = 0;
         }
         self.has_repeated = self.recording.repeats(&self.last);
@@ -182,7 +182,7 @@ impl Track {
 
     /// Stops following its plan, and says whether it was.
     pub(super) fn stop(&mut self, memory: &mut Memory) -> bool {
-        self.follower.take().map(|follower| follower.stop(memory)).is_some()
+        self.executor.take().map(|executor| executor.stop(memory)).is_some()
     }
 
     /// Hands over to the online policy, if its plan is being followed.

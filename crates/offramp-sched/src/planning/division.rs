@@ -11,7 +11,7 @@ const SPARE_BYTES: (u64, u64) = (2 * ALIGNMENT, 1 << 20);
 
 /// What plans may have of one writable tier.
 #[derive(Debug)]
-pub(super) struct Room {
+pub(crate) struct Room {
     /// Below what cannot move, and less what has been set aside.
     bytes: u64,
     /// What they leave, if they can, to experts and to passes that read ahead.
@@ -26,7 +26,7 @@ struct Claim {
 }
 
 impl Room {
-    pub(super) fn of(memory: &Memory, tier: usize, read_ahead_bytes: u64) -> Self {
+    pub(crate) fn of(memory: &Memory, tier: usize, read_ahead_bytes: u64) -> Self {
         let lends = tier <= memory.host_tier();
         let set_aside = if lends { memory.set_aside_bytes } else { 0 };
         let bytes = memory.lowest_fixed_offset(tier).saturating_sub(set_aside);
@@ -35,7 +35,7 @@ impl Room {
     }
 
     /// Each outline's share of `tier`. A plan's tensors are used in every pass, so they come before experts.
-    pub(super) fn divide(&self, tier: usize, outlines: &[Outline]) -> Vec<u64> {
+    pub(crate) fn divide(&self, tier: usize, outlines: &[Outline]) -> Vec<u64> {
         let homeless: u64 = outlines.iter().map(|outline| outline.homeless_bytes[tier]).sum();
         let claims = Vec::from_iter(outlines.iter().map(|outline| Claim::of(outline, tier)));
         let (room, least) =

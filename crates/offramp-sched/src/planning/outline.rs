@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use offramp_plan::{Tensor, Trace};
 
-use crate::memory::Memory;
-use crate::passes::Order;
-use crate::shared::{Shared, TENSORS_PER_TURN};
+use crate::memory::{Memory, MemoryLock, TENSORS_PER_TURN};
+use crate::order::Order;
 use crate::{Error, TensorId, Use};
 
 #[derive(Debug)]
@@ -53,16 +52,16 @@ fn lives(order: &Order) -> BTreeMap<TensorId, Life> {
 
 impl Outline {
     /// It takes the lock many times, each briefly.
-    pub(crate) fn new(order: Arc<Order>, shared: &Shared) -> Result<Self, Error> {
-        check_steps(&order, shared)?;
+    pub(crate) fn new(order: Arc<Order>, lock: &impl MemoryLock) -> Result<Self, Error> {
+        check_steps(&order, lock)?;
         let (lives, mut trace) = (Vec::from_iter(lives(&order)), Trace::default());
-        let mut tiers = Vec::from_iter(0..=shared.read(|state| state.memory.last));
+        let mut tiers = Vec::from_iter(0..=lock.read_memory(|memory| memory.last));
         let mut homeless_bytes = vec![0; tiers.len()];
         for lives in lives.chunks(TENSORS_PER_TURN) {
-            shared.read(|state| {
+            lock.read_memory(|memory| {
                 for (id, life) in lives {
                     let (entry, home) =
-                        (state.memory.lookup(*id)?, state.memory.home_of(id.index, life.written));
+                        (memory.lookup(*id)?, memory.home_of(id.index, life.written));
                     let number = tiers.iter().position(|&tier| tier == home).unwrap_or_else(|| {
                         tiers.push(home);
                         homeless_bytes.push(0);
@@ -111,19 +110,19 @@ impl Outline {
     }
 
     /// The bytes of the tensors that are at home in one of its tiers.
-    pub(super) fn homed_bytes(&self, tier: usize) -> u64 {
+    pub(crate) fn homed_bytes(&self, tier: usize) -> u64 {
         let homed = self.trace.tensors().iter().filter(|tensor| tensor.home == Some(tier));
         homed.map(|tensor| tensor.bytes).sum()
     }
 }
 
 /// Refuses an order with a step that no lease could take.
-pub(super) fn check_steps(order: &Order, shared: &Shared) -> Result<(), Error> {
+pub(crate) fn check_steps(order: &Order, lock: &impl MemoryLock) -> Result<(), Error> {
     for first in (0..order.len()).step_by(TENSORS_PER_TURN) {
         let mut steps = (first..first + TENSORS_PER_TURN).map_while(|index| order.step(index));
-        shared.read(|state| {
-            steps.try_for_each(|step| match state.memory.validate(step) {
-                Ok(()) if state.memory.tier_of(step) > 0 => {
+        lock.read_memory(|memory| {
+            steps.try_for_each(|step| match memory.validate(step) {
+                Ok(()) if memory.tier_of(step) > 0 => {
                     Err(Error::invalid("a lease in host memory cannot be a step on a device"))
                 }
                 outcome => outcome,

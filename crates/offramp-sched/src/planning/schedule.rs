@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind};
 pub(crate) struct Schedule {
     pub(crate) outline: Outline,
     /// What the planner was given of each of the outline's tiers.
-    pub(super) tier_bytes: Vec<u64>,
+    pub(crate) tier_bytes: Vec<u64>,
     plan: Plan,
     pub(crate) steps: Vec<Task<Vec<Goal>>>,
     /// The moves on each link, in order.
@@ -47,7 +47,7 @@ pub(crate) struct Task<T> {
 
 impl Schedule {
     /// Plans for `tier_bytes` of the `machine`, which start at `bases` in the writable tiers.
-    pub(super) fn new(
+    pub(crate) fn new(
         outline: Outline,
         machine: Machine,
         (bases, tier_bytes): (&[u64], Vec<u64>),

@@ -3,10 +3,9 @@
 mod kernels;
 mod standin;
 
-use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
-use std::thread;
+use std::{env, thread};
 
 pub use kernels::Kernels;
 pub use standin::{Count, Setting, StandIn};

@@ -11,7 +11,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use crate::gpu::nvlink_rate;
 use crate::{
-    Gpu, GpuLink, IdSet, Medium, MigSlice, P2PLinkType, Part, Pci, PciAddress, Site, Topology,
+    Gpu, GpuLink, IdSet, Location, Medium, MigSlice, P2PLinkType, Part, Pci, PciAddress, Topology,
     Vendor,
 };
 
@@ -36,9 +36,10 @@ pub(super) fn add(topology: &mut Topology, nvml: &Nvml) {
         }
         if index_of(topology, &uuid, address).is_none() {
             // A sandbox or WSL shows no PCI devices.
-            topology
-                .gpus
-                .push(Gpu { uuid: uuid.clone(), ..Gpu::at(Site { pci, ..Site::default() }) });
+            topology.gpus.push(Gpu {
+                uuid: uuid.clone(),
+                ..Gpu::at(Location { pci, ..Location::default() })
+            });
         }
         devices.push((number, device, uuid, address));
     }
@@ -58,8 +59,8 @@ pub(super) fn add(topology: &mut Topology, nvml: &Nvml) {
     for (index, _, device) in &devices {
         describe(&mut topology.gpus[*index], device);
         let gpu = &topology.gpus[*index];
-        topology.gpus[*index].site.numa_node =
-            gpu.site.numa_node.or_else(|| node_among(topology, gpu, &memory_affinity(device)?));
+        topology.gpus[*index].location.numa_node =
+            gpu.location.numa_node.or_else(|| node_among(topology, gpu, &memory_affinity(device)?));
         add_links(topology, *index, device);
         let mut readable = Some(Vec::new());
         for (peer, number, other) in devices.iter().filter(|other| other.0 != *index) {
@@ -87,7 +88,7 @@ fn index_of(
     address: Option<PciAddress>,
 ) -> Option<usize> {
     let by_uuid = topology.gpus.iter().position(|gpu| uuid.is_some() && gpu.uuid == *uuid);
-    let is_there = |gpu: &Gpu| address.is_some() && gpu.site.address() == address;
+    let is_there = |gpu: &Gpu| address.is_some() && gpu.location.address() == address;
     by_uuid.or_else(|| topology.gpus.iter().position(is_there))
 }
 
@@ -104,7 +105,7 @@ fn describe(gpu: &mut Gpu, device: &Device) {
     gpu.uuid = device.uuid().ok().or(gpu.uuid.take());
     gpu.memory_bytes = device.memory_info().ok().map(|memory| memory.total);
     gpu.memory_node = gpu.memory_node.or(device.numa_node_id().ok());
-    if let Some(Pci { link, .. }) = &mut gpu.site.pci {
+    if let Some(Pci { link, .. }) = &mut gpu.location.pci {
         let known =
             |value: Result<u32, _>| u8::try_from(value.ok()?).ok().filter(|&value| value > 0);
         link.generation = link.generation.or(known(device.current_pcie_link_gen()));

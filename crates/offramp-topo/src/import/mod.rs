@@ -14,8 +14,6 @@ use std::path::Path;
 use crate::{Discovery, Error, ErrorKind, Topology, json};
 
 const MAX_BYTES: usize = 32 << 20;
-/// Of XML elements, and of bridges.
-pub(crate) const MAX_DEPTH: usize = 64;
 /// Of devices, and of NUMA nodes. Every pair of devices has a link.
 const MAX_DEVICES: usize = 1024;
 const MAX_BRIDGES: usize = 4096;

@@ -6,8 +6,8 @@ use super::xml::{self, children, number};
 use crate::gpu::nvlink_rate;
 use crate::pci::{class_of, hex};
 use crate::{
-    BridgeKind, Drive, Error, Gpu, GpuLink, IdSet, Medium, Nic, Part, Pci, PcieLink, Port, Site,
-    Topology, Vendor,
+    BridgeKind, Drive, Error, Gpu, GpuLink, IdSet, Location, Medium, Nic, Part, Pci, PcieLink,
+    Port, Topology, Vendor,
 };
 
 const BRIDGE: u16 = 0x0604;
@@ -34,13 +34,13 @@ pub(super) fn read(system: Node) -> Result<Topology, Error> {
         if let Some(id) = numa_node {
             topology.node_mut(id).cpus = cpus.clone();
         }
-        let site = Site { numa_node, cpus, ..Site::default() };
-        add_nics(&mut topology, cpu, &site);
-        add_below(&mut topology, cpu, &site)?;
+        let location = Location { numa_node, cpus, ..Location::default() };
+        add_nics(&mut topology, cpu, &location);
+        add_below(&mut topology, cpu, &location)?;
         topology.check_size()?;
     }
     topology.sort_devices();
-    let addresses = Vec::from_iter(topology.gpus.iter().filter_map(|gpu| gpu.site.address()));
+    let addresses = Vec::from_iter(topology.gpus.iter().filter_map(|gpu| gpu.location.address()));
     if let Some([address, _]) = addresses.array_windows().find(|[a, b]| a == b) {
         return Err(xml::error(system, format_args!("two GPUs have the address {address}")));
     }
@@ -52,27 +52,27 @@ pub(super) fn read(system: Node) -> Result<Topology, Error> {
     Ok(topology)
 }
 
-fn add_below(topology: &mut Topology, parent: Node, above: &Site) -> Result<(), Error> {
+fn add_below(topology: &mut Topology, parent: Node, above: &Location) -> Result<(), Error> {
     for element in children(parent, "pci") {
         let pci = function(element)?;
         let gpu = children(element, "gpu").next();
         let (is_gpu, is_bridge) = (pci.is_gpu() || gpu.is_some(), pci.class == Some(BRIDGE));
-        let site = Site { pci: Some(pci), ..above.clone() };
+        let location = Location { pci: Some(pci), ..above.clone() };
         if is_gpu {
-            let mut found = Gpu::at(site.clone());
+            let mut found = Gpu::at(location.clone());
             let vendor =
                 |gpu: Node| if gpu.has_attribute("gcn") { Vendor::Amd } else { Vendor::Nvidia };
             found.vendor = found.vendor.or(gpu.map(vendor));
             topology.gpus.push(found);
-        } else if site.pci.as_ref().is_some_and(Pci::is_drive) {
-            topology.drives.push(Drive { site: site.clone(), ..Drive::default() });
+        } else if location.pci.as_ref().is_some_and(Pci::is_drive) {
+            topology.drives.push(Drive { location: location.clone(), ..Drive::default() });
         }
-        add_nics(topology, element, &site);
+        add_nics(topology, element, &location);
         topology.check_size()?;
         if is_bridge || children(element, "pci").next().is_some() {
             // One element stands for a switch and all its ports.
-            let bridge = Some(topology.add_bridge(BridgeKind::Switch, site));
-            add_below(topology, element, &Site { bridge, ..above.clone() })?;
+            let bridge = Some(topology.add_bridge(BridgeKind::Switch, location));
+            add_below(topology, element, &Location { bridge, ..above.clone() })?;
         }
     }
     Ok(())
@@ -95,19 +95,19 @@ fn function(element: Node) -> Result<Pci, Error> {
 
 /// NCCL lists the ports of an adapter under its first function, and an adapter that it cannot place
 /// under a host bridge or a CPU.
-fn add_nics(topology: &mut Topology, element: Node, site: &Site) {
+fn add_nics(topology: &mut Topology, element: Node, location: &Location) {
     let nets =
         children(element, "nic").flat_map(|nic| children(nic, "net")).filter(|net| is_verbs(*net));
     let nets: Vec<_> = nets.collect();
     let nic = |nets: &[Node]| Nic {
         name: nets.first().and_then(|net| net.attribute("name")).map(str::to_owned),
-        site: site.clone(),
+        location: location.clone(),
         ports: nets.iter().map(|net| port(*net)).collect(),
         ..Nic::default()
     };
     let is_adapter =
         |pci: &Pci| pci.is_nic() || !nets.is_empty() && matches!(pci.class, Some(0x0200..=0x02ff));
-    if site.pci.as_ref().is_some_and(is_adapter) {
+    if location.pci.as_ref().is_some_and(is_adapter) {
         topology.nics.push(nic(&nets));
     } else {
         topology.nics.extend(nets.chunks(1).map(nic));

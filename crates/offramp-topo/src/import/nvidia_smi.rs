@@ -4,7 +4,7 @@ use super::check_count;
 use super::matrix::{self, Matrix, Row, is_numbered};
 use crate::error::line_of;
 use crate::{
-    Drive, Error, Gpu, GpuLink, IdSet, Medium, Nic, P2PLinkType, Part, Site, Topology, Vendor,
+    Drive, Error, Gpu, GpuLink, IdSet, Location, Medium, Nic, P2PLinkType, Part, Topology, Vendor,
 };
 
 /// No GPU has more, so a row that adds up to more goes through NVSwitches.
@@ -168,8 +168,13 @@ fn add_gpu(topology: &mut Topology, values: &[String], columns: usize) -> Result
     if let Some(id) = memory_node {
         topology.node_mut(id).cpus = Some(IdSet::default());
     }
-    let site = Site { numa_node, cpus, ..Site::default() };
-    topology.gpus.push(Gpu { vendor: Some(Vendor::Nvidia), memory_node, site, ..Gpu::default() });
+    let location = Location { numa_node, cpus, ..Location::default() };
+    topology.gpus.push(Gpu {
+        vendor: Some(Vendor::Nvidia),
+        memory_node,
+        location,
+        ..Gpu::default()
+    });
     topology.check_size().map(|()| nodes)
 }
 
@@ -184,7 +189,7 @@ fn place_between_nodes(topology: &mut Topology, node_lists: &[IdSet]) {
     let highest = topology.cpu_nodes().last().map_or(0, |node| node.id as usize);
     for (gpu, nodes) in topology.gpus.iter_mut().zip(node_lists) {
         let first = nodes.iter().next().filter(|_| nodes.len() <= highest);
-        gpu.site.numa_node = gpu.site.numa_node.or(first);
+        gpu.location.numa_node = gpu.location.numa_node.or(first);
     }
 }
 
@@ -224,7 +229,7 @@ fn place_nics(topology: &mut Topology) {
         let nearest = (0..topology.gpus.len()).map(class).max();
         let nearest = nearest.filter(|&class| class > P2PLinkType::P2PLinkCrossCPU);
         let gpus = topology.gpus.iter().enumerate().filter(|&(gpu, _)| Some(class(gpu)) == nearest);
-        let nodes = gpus.map(|(_, gpu)| gpu.site.numa_node);
-        topology.nics[nic].site.numa_node = nodes.reduce(|a, b| a.filter(|_| a == b)).flatten();
+        let nodes = gpus.map(|(_, gpu)| gpu.location.numa_node);
+        topology.nics[nic].location.numa_node = nodes.reduce(|a, b| a.filter(|_| a == b)).flatten();
     }
 }

@@ -2,8 +2,8 @@ use std::str::FromStr;
 
 use roxmltree::{Document, Node};
 
-use super::MAX_DEPTH;
 use crate::error::line_of;
+use crate::topology::MAX_DEPTH;
 use crate::{Error, ErrorKind, PciAddress};
 
 const MAX_ATTRIBUTES: usize = 64;

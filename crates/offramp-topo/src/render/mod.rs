@@ -55,7 +55,7 @@ impl Topology {
     }
 
     fn caption(&self, part: Part) -> (String, Vec<String>) {
-        let pci = self.site(part).and_then(|site| site.pci.as_ref());
+        let pci = self.location(part).and_then(|location| location.pci.as_ref());
         let (title, mut details) = match part {
             Part::Gpu(index) => (part.to_string(), gpu_details(&self.gpus[index])),
             Part::Nic(index) => (part.to_string(), nic_details(&self.nics[index])),
@@ -139,7 +139,7 @@ fn pcie(link: PcieLink) -> Option<String> {
     let words = [
         now.map(|(generation, lanes)| format!("Gen{generation} x{lanes}")),
         best.map(|(generation, lanes)| format!("(max Gen{generation} x{lanes})")),
-        link.bytes_per_second.map(|rate| format!("{:.1} GB/s", rate as f64 / 1e9)),
+        link.bytes_per_second.map(|rate| offramp_util::rate(rate as f64)),
     ];
     Some(words.into_iter().flatten().collect::<Vec<_>>().join(" "))
         .filter(|words| !words.is_empty())

@@ -39,9 +39,9 @@ impl Topology {
             row.extend(classes.iter().map(|class| class.map_or(" X", |it| &labels[&it]).into()));
             if let Part::Gpu(index) = from {
                 let gpu = &self.gpus[index];
-                row.push(or_none(gpu.site.cpus.as_ref().map(ToString::to_string)));
+                row.push(or_none(gpu.location.cpus.as_ref().map(ToString::to_string)));
                 row.extend(
-                    [gpu.site.numa_node, gpu.memory_node]
+                    [gpu.location.numa_node, gpu.memory_node]
                         .map(|id| or_none(id.map(|id| id.to_string()))),
                 );
             }

@@ -12,14 +12,21 @@ fn shape(topology: &Topology) -> Vec<String> {
     let drives = topology.drives().iter().enumerate().map(|(index, drive)| {
         let above =
             topology.bridges_above(Part::Drive(index)).map(|index| &topology.bridges()[index]);
-        let above: Vec<_> = above.map(|bridge| (bridge.kind, bridge.site.address())).collect();
+        let above: Vec<_> = above.map(|bridge| (bridge.kind, bridge.location.address())).collect();
         let links: Vec<_> = (0..index)
             .map(|other| topology.link_type(Part::Drive(index), Part::Drive(other)))
             .collect();
-        let site = &drive.site;
+        let location = &drive.location;
         format!(
             "{:?}",
-            (site.address(), site.numa_node, &drive.block_devices, drive.bytes, above, links)
+            (
+                location.address(),
+                location.numa_node,
+                &drive.block_devices,
+                drive.bytes,
+                above,
+                links
+            )
         )
     });
     nodes.chain(drives).collect()

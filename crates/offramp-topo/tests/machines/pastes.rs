@@ -47,7 +47,7 @@ fn a_clean_table_gives_links_nodes_and_names() {
     assert_eq!(labels.map(|(a, b)| label(&topology, a, b)), ["NV12", "NV1", "NODE", "PXB"]);
     assert_eq!(topology.numa_nodes()[1].cpus.as_ref().unwrap().to_string(), "24-47,72-95");
     assert_eq!(
-        (topology.gpus()[2].site.numa_node, topology.nics()[1].site.numa_node),
+        (topology.gpus()[2].location.numa_node, topology.nics()[1].location.numa_node),
         (Some(1), Some(1))
     );
     let with_drive = checked(Topology::parse("GPU0 X PXB\nNVMe0 PXB X"));
@@ -151,9 +151,9 @@ fn affinity_cells_may_be_empty_or_ranges() {
         let text = format!("\tGPU0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\nGPU0\t X \t{tail}\n");
         let topology = checked(Topology::parse(&text));
         let gpu = &topology.gpus()[0];
-        let found = gpu.site.cpus.as_ref().map(ToString::to_string);
+        let found = gpu.location.cpus.as_ref().map(ToString::to_string);
         assert_eq!(
-            (found.as_deref(), gpu.site.numa_node, gpu.memory_node),
+            (found.as_deref(), gpu.location.numa_node, gpu.memory_node),
             (cpus, node, memory_node),
             "{tail}"
         );
@@ -172,9 +172,9 @@ fn lists_of_nodes_place_each_gpu_and_its_nic() {
         let topology = checked(Topology::parse(&format!(
             "GPU0 X NV18 SYS 0-71 {first}\nGPU1 NV18 X NODE 72-143 {second}\nNIC0 SYS NODE X\n"
         )));
-        assert_eq!([0, 1].map(|gpu| topology.gpus()[gpu].site.numa_node), nodes.map(Some));
+        assert_eq!([0, 1].map(|gpu| topology.gpus()[gpu].location.numa_node), nodes.map(Some));
         assert_eq!([0, 1].map(|gpu| topology.best_node(Part::Gpu(gpu)).unwrap().value), nodes);
-        assert_eq!(topology.nics()[0].site.numa_node, Some(nodes[1]));
+        assert_eq!(topology.nics()[0].location.numa_node, Some(nodes[1]));
         let own = topology.numa_node(nodes[1]).unwrap().cpus.as_ref().map(ToString::to_string);
         assert_eq!(own.as_deref(), cpus);
     }

@@ -37,7 +37,7 @@ fn each_class_follows_nvidia_smis_definition_in_any_order() {
                 "{chain}"
             );
         }
-        assert!(topology.nics().is_sorted_by_key(|nic| nic.site.address()));
+        assert!(topology.nics().is_sorted_by_key(|nic| nic.location.address()));
         assert_eq!(*first.get_or_insert(topology.clone()), topology);
     }
 }
@@ -129,8 +129,11 @@ fn a_file_that_cannot_be_read_is_unknown() {
     tree.write(gpu.join("max_link_width"), "255");
     tree.write("sys/devices/system/node/node1/meminfo", "");
     let topology = read(&tree);
-    let site = &topology.gpus()[0].site;
-    assert_eq!((site.numa_node, site.pci.as_ref().unwrap().link), (None, Default::default()));
+    let location = &topology.gpus()[0].location;
+    assert_eq!(
+        (location.numa_node, location.pci.as_ref().unwrap().link),
+        (None, Default::default())
+    );
     assert_eq!(
         (topology.numa_nodes()[1].memory_bytes, topology.best_node(Part::Gpu(0))),
         (None, None)
@@ -244,7 +247,7 @@ fn acs_is_on_off_or_unknown() {
     let states = topology
         .gpus()
         .iter()
-        .map(|gpu| topology.bridges()[gpu.site.bridge.unwrap()].acs_redirects);
+        .map(|gpu| topology.bridges()[gpu.location.bridge.unwrap()].acs_redirects);
     assert_eq!(states.collect::<Vec<_>>(), [Some(true), Some(false), Some(false), None, None]);
 }
 

@@ -114,7 +114,7 @@ fn nccl_folds_a_switch_into_one_element() {
     );
     assert_eq!(topology.gpus()[1].name.as_deref(), Some("NVIDIA H100 80GB HBM3"));
     assert_eq!(topology.path(Gpu(1), Numa(1)).unwrap().hops[0].medium, Medium::C2c);
-    assert_eq!(topology.gpus()[1].site.pci.as_ref().unwrap().link, Default::default());
+    assert_eq!(topology.gpus()[1].location.pci.as_ref().unwrap().link, Default::default());
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn every_version_of_hwloc_gives_the_same_machine() {
             (21, "2-3".into())
         );
         assert_eq!(
-            (gpu.site.numa_node, gpu.memory_bytes, gpu.name.as_deref()),
+            (gpu.location.numa_node, gpu.memory_bytes, gpu.name.as_deref()),
             (Some(1), Some(1 << 20), Some("Made <Up>"))
         );
         assert_eq!(topology.host_bytes_per_second(Gpu(0)), Some(15_753_846_000));
@@ -152,7 +152,7 @@ fn memory_that_spans_the_sockets_is_no_devices_node() {
         .replacen("<object type='Package'", shared, 1)
         .replace("nodeset='0x2'", "nodeset='0x6'");
     let topology = checked(Topology::parse(&text));
-    assert_eq!((topology.numa_nodes().len(), topology.gpus()[1].site.numa_node), (3, Some(1)));
+    assert_eq!((topology.numa_nodes().len(), topology.gpus()[1].location.numa_node), (3, Some(1)));
 }
 
 #[test]

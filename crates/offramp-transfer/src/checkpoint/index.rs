@@ -1,9 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
+use offramp_util::read_text;
+
 use super::bad;
 use super::header::MAX_HEADER_BYTES;
-use crate::{Error, read_text};
+use crate::Error;
 
 #[derive(serde::Deserialize)]
 struct Index {

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-
-use super::source::path_of;
 
 static INBOX: Mutex<Inbox> = Mutex::new(Inbox { instance: None, seen: BTreeMap::new() });
 
@@ -37,7 +36,9 @@ impl Notices {
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
         let mut wanted = writes | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         wanted.set(WatchFlags::OPEN, with_opens);
-        let watch = inotify::add_watch(inbox.instance.as_ref()?, path_of(file), wanted).ok()?;
+        let watch =
+            inotify::add_watch(inbox.instance.as_ref()?, offramp_util::path_of(file), wanted)
+                .ok()?;
         let key = (watch, LAST.fetch_add(1, Relaxed));
         inbox.seen.insert(key, ReadFlags::empty());
         Some(Self(key))

@@ -1,6 +1,5 @@
 use std::fmt::{self, Debug};
 use std::fs::{File, Metadata};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
@@ -62,8 +61,8 @@ impl SourceFile {
         if self.descriptor.route.was_asked_direct() == (mode != IoMode::Buffered) {
             return Ok(self.clone());
         }
-        let file =
-            File::open(path_of(&self.descriptor.file)).map_err(|cause| self.failure(cause))?;
+        let file = File::open(offramp_util::path_of(&self.descriptor.file))
+            .map_err(|cause| self.failure(cause))?;
         Ok(Self { descriptor: Descriptor::new(file, mode), history: self.history.clone() })
     }
 
@@ -163,9 +162,4 @@ impl Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path().fmt(f)
     }
-}
-
-/// A path to `file` itself, whatever its name is by now.
-pub(super) fn path_of(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

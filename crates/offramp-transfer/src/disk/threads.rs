@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::queue::Queue;
 use super::request::Request;
 use crate::Error;
-use crate::host::spawn;
+use crate::host_engine::spawn;
 
 const THREADS: usize = 8;
 

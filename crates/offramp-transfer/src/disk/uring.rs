@@ -5,7 +5,8 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::{io, mem, thread};
 
-use io_uring::{IoUring, opcode, squeue, types::Fd};
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
@@ -13,7 +14,7 @@ use super::queue::{MAX_REQUESTS_IN_FLIGHT, Queue};
 use super::request::Request;
 use super::threads;
 use crate::Error;
-use crate::host::spawn;
+use crate::host_engine::spawn;
 
 const DOORBELL: u64 = 0;
 

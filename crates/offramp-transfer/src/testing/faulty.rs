@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use crate::host::spawn;
+use crate::host_engine::spawn;
 use crate::{Engine, Error, ErrorKind, Job};
 
 /// What a [`FaultyEngine`] does to jobs. The default is nothing.

@@ -1,7 +1,6 @@
 //! Which NUMA node, NIC and drive a runtime uses.
 
 mod affinity;
-pub(crate) mod mounts;
 mod nic;
 mod node;
 mod spill;

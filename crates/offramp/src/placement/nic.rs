@@ -24,7 +24,7 @@ pub(super) fn choose(
         Pick::Auto => {
             let best = near.and_then(|near| topology.best_nic(near));
             // A software device is no nearer than any other.
-            let placed = best.filter(|best| topology.nics()[best.value].site.pci.is_some());
+            let placed = best.filter(|best| topology.nics()[best.value].location.pci.is_some());
             Ok(placed.map(|best| chosen(best.value, best.reason, false)))
         }
         Pick::Given(name) => match topology.find(name) {

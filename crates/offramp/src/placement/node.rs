@@ -1,10 +1,11 @@
 use std::path::Path;
 
 use bytesize::ByteSize;
+use offramp_topo::host::kernel_file;
 use offramp_topo::{Choice, IdSet, Part, Topology};
 
 use super::{ASKED_FOR, Pick, Request};
-use crate::{Error, ErrorKind, kernel_file};
+use crate::{Error, ErrorKind};
 
 /// The node, or else perhaps a warning.
 pub(super) fn choose(
@@ -78,8 +79,7 @@ fn check_usable(topology: &Topology, id: u32) -> Result<(), Error> {
 
 /// Page cache counts as used, but the kernel gives it up on demand.
 fn free_bytes(root: &Path, id: u32) -> Option<u64> {
-    let text =
-        kernel_file::read(root.join(format!("sys/devices/system/node/node{id}/meminfo"))).ok()?;
+    let text = kernel_file(root.join(format!("sys/devices/system/node/node{id}/meminfo"))).ok()?;
     let kib =
         |key| text.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse::<u64>().ok();
     let cache = ["Active(file):", "Inactive(file):"].into_iter().filter_map(kib);

@@ -1,18 +1,16 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use offramp_topo::host::{self, Mount};
 use offramp_topo::{Choice, Part, Topology};
-use rustix::fs::{Access, access, statvfs};
-
-use super::mounts;
-use crate::scratch;
+use rustix::fs::{Access, access};
 
 pub(super) fn choose(
     topology: &Topology,
     gpu: Option<Part>,
     root: &Path,
 ) -> Option<Choice<PathBuf>> {
-    let usual = scratch::disk_folder();
+    let usual = host::disk_folder();
     let gpu = gpu.filter(|_| env::var_os("TMPDIR").is_none());
     gpu.and_then(|gpu| nearer_than(usual.as_deref(), topology, gpu, root)).or(usual
         .map(|folder| Choice::new(folder, "it is the first temporary folder that is on a disk")))
@@ -24,17 +22,15 @@ pub(super) fn nearer_than(
     gpu: Part,
     root: &Path,
 ) -> Option<Choice<PathBuf>> {
-    let (best, mounts) = (topology.best_drive(gpu)?, mounts::all(root));
+    let (best, mounts) = (topology.best_drive(gpu)?, Mount::all(root));
     let class = |drive| topology.link_type(gpu, Part::Drive(drive));
-    let usual_mount = usual.and_then(|folder| mounts::holding(&mounts, folder));
+    let usual_mount = usual.and_then(|folder| Mount::holding(&mounts, folder));
     let usual_drive =
         usual_mount.and_then(|mount| topology.drives().iter().position(|drive| mount.is_on(drive)));
     if usual_drive.is_some_and(|drive| class(drive) >= class(best.value)) {
         return None;
     }
-    let room = |folder: &Path| {
-        statvfs(folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-    };
+    let room = |folder: &Path| host::room_bytes(folder).unwrap_or(0);
     let least = usual.map_or(1, room);
     let own = mounts
         .iter()

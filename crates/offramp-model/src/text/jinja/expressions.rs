@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 
 use super::args::Args;
 use super::machine::Machine;
-use super::{Kind, Result, STEP, Value, fail, methods, operators, refuse};
+use super::{Kind, Result, STEP, Value, binary, fail, methods, operators, refuse};
 
 impl<'t> Machine<'t> {
     pub(super) fn eval(&mut self, expr: &'t Expr<'t>) -> Result<Value> {
@@ -74,7 +74,7 @@ impl<'t> Machine<'t> {
         match (node.op, left.is_true()) {
             (BinOpKind::ScAnd, false) | (BinOpKind::ScOr, true) => Ok(left),
             (BinOpKind::ScAnd | BinOpKind::ScOr, _) => self.eval(&node.right),
-            (op, _) => operators::apply(op, &left, &self.eval(&node.right)?, self.meter),
+            (op, _) => binary::apply(op, &left, &self.eval(&node.right)?, self.meter),
         }
     }
 
@@ -91,7 +91,7 @@ impl<'t> Machine<'t> {
                 CompareOpKind::Gte => BinOpKind::Gte,
                 CompareOpKind::In | CompareOpKind::NotIn => BinOpKind::In,
             };
-            let holds = operators::apply(op, &left, &right, self.meter)?.is_true();
+            let holds = binary::apply(op, &left, &right, self.meter)?.is_true();
             if holds == matches!(next.op, CompareOpKind::NotIn) {
                 return Ok(Value::Bool(false));
             }

@@ -1,12 +1,12 @@
 //! Jinja's filters.
 
-use std::cmp::Ordering;
-
 use minijinja::machinery::ast::BinOpKind as Op;
 
 use super::args::{Args, FALSE, NEEDED, NONE};
 use super::machine::Machine;
-use super::{Kind, Meter, Result, STEP, Value, fail, format, methods, operators, print, refuse};
+use super::{
+    Kind, Meter, Result, STEP, Value, binary, fail, format, methods, operators, print, refuse,
+};
 use crate::Error;
 
 impl Machine<'_> {
@@ -89,9 +89,7 @@ impl Machine<'_> {
         if name == "sum" {
             let [path, start] = args.bind([("attribute", NONE), ("start", Some(Value::Int(0)))])?;
             let items = self.follow_all(&items, &path)?;
-            return items
-                .iter()
-                .try_fold(start, |sum, it| operators::apply(Op::Add, &sum, it, meter));
+            return items.iter().try_fold(start, |sum, it| binary::apply(Op::Add, &sum, it, meter));
         }
         let [separator, path] = args.bind([("d", Some("".into())), ("attribute", NONE)])?;
         let (separator, mut out) = (separator.to_text(meter)?, String::new());
@@ -144,36 +142,12 @@ impl Machine<'_> {
             let listed = keys.into_iter().map(|key| Value::seq(Kind::List, [key], meter));
             keys = listed.collect::<Result<_>>()?;
         }
-        let items = sorted(items, keys, reverse.is_true(), meter)?;
+        let items = operators::sorted(items, keys, reverse.is_true(), meter)?;
         match name {
             "min" | "max" => Ok(items.into_iter().next().unwrap_or(Value::Undefined)),
             _ => Value::seq(Kind::List, items, meter),
         }
     }
-}
-
-/// A stable sort by insertion, since a comparison may fail, which the library's sorts cannot take.
-pub(super) fn sorted(
-    items: Vec<Value>,
-    keys: Vec<Value>,
-    reverse: bool,
-    meter: &Meter,
-) -> Result<Vec<Value>> {
-    let before = Some(if reverse { Ordering::Greater } else { Ordering::Less });
-    let mut order: Vec<usize> = Vec::new();
-    for (index, key) in keys.iter().enumerate() {
-        let (mut low, mut high) = (0, order.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            match key.compare(&keys[order[middle]], meter)? == before {
-                true => high = middle,
-                false => low = middle + 1,
-            }
-        }
-        meter.spend(order.len() - low)?;
-        order.insert(low, index);
-    }
-    Ok(order.into_iter().map(|at| items[at].clone()).collect())
 }
 
 fn of_any(name: &str, value: Value, args: Args, meter: &Meter) -> Result<Value> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::args::{Args, FALSE, NEEDED, NONE};
+use super::operators::has_case;
 use super::{Kind, Meter, Result, STEP, Value, fail, format, operators, refuse};
 
 const OF_STRINGS: &str = "capitalize casefold center count encode endswith expandtabs find format \
@@ -68,10 +69,6 @@ pub(super) fn call(owner: &Value, name: &str, args: Args, meter: &Meter) -> Resu
 /// Python also counts the four separators of ASCII.
 pub(super) fn is_space(c: char) -> bool {
     c.is_whitespace() || ('\x1c'..='\x1f').contains(&c)
-}
-
-pub(super) fn has_case(text: &str, upper: bool) -> bool {
-    (text.contains(char::is_uppercase), text.contains(char::is_lowercase)) == (upper, !upper)
 }
 
 pub(super) fn lines(mut text: &str, keep_ends: bool) -> impl Iterator<Item = &str> {

@@ -7,11 +7,10 @@
 //! [`Meter`] before it is taken or made, and whatever is not implemented here is refused by name.
 
 mod args;
+mod binary;
 mod expressions;
 mod filters;
 mod format;
-mod functions;
-mod loops;
 mod machine;
 mod methods;
 mod operators;

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use minijinja::machinery::ast::BinOpKind as Op;
 
 use super::args::{Args, NEEDED};
-use super::{Kind, Meter, Result, STEP, Value, fail, format, methods, print, refuse};
+use super::binary::apply;
+use super::{Kind, Meter, Result, STEP, Value, fail, refuse};
 
 pub(super) fn integer(number: Option<i64>) -> Result<Value> {
     number.map_or_else(|| refuse("an integer of more than 64 bits"), |n| Ok(Value::Int(n)))
@@ -94,77 +95,6 @@ pub(super) fn position(items: &[Value], wanted: &Value, meter: &Meter) -> Result
         }
     }
     Ok(None)
-}
-
-pub(super) fn apply(op: Op, left: &Value, right: &Value, meter: &Meter) -> Result<Value> {
-    use Value::{Markup, Seq, Str};
-    let ordered = |holds: fn(Ordering) -> bool| {
-        left.compare(right, meter).map(|order| Value::Bool(order.is_some_and(holds)))
-    };
-    let times = |count: &Value| count.int().map(|count| count.max(0) as usize);
-    match (op, left, right) {
-        (Op::Eq, ..) => left.equals(right, meter).map(Value::Bool),
-        (Op::Ne, ..) => left.equals(right, meter).map(|equal| Value::Bool(!equal)),
-        (Op::Lt, ..) => ordered(Ordering::is_lt),
-        (Op::Lte, ..) => ordered(Ordering::is_le),
-        (Op::Gt, ..) => ordered(Ordering::is_gt),
-        (Op::Gte, ..) => ordered(Ordering::is_ge),
-        (Op::In, ..) => right.contains(left, meter).map(Value::Bool),
-        (Op::Concat, ..) | (Op::Add, Str(_), Str(_)) => {
-            let mut text = left.to_text(meter)?;
-            right.print(&mut text, meter).map(|()| Str(text.into()))
-        }
-        (Op::Add, Str(_) | Markup(_), Str(_) | Markup(_)) => {
-            Ok(Markup((print::html(left, meter)? + &print::html(right, meter)?).into()))
-        }
-        (Op::Add, Seq(kind @ (Kind::List | Kind::Tuple), a), Seq(same, b)) if kind == same => {
-            Value::seq(*kind, a.all.iter().chain(&b.all).cloned(), meter)
-        }
-        (Op::Mul, Str(text), count) | (Op::Mul, count, Str(text)) => {
-            Ok(Str(meter.repeat(text, times(count)?)?.into()))
-        }
-        (Op::Mul, Seq(kind @ (Kind::List | Kind::Tuple), items), count)
-        | (Op::Mul, count, Seq(kind @ (Kind::List | Kind::Tuple), items)) => {
-            let length = items.all.len().saturating_mul(times(count)?);
-            Value::seq(*kind, items.all.iter().cycle().take(length).cloned(), meter)
-        }
-        (Op::Rem, Str(_), _) => format::percent(left.str(meter)?, right, meter),
-        _ => arithmetic(op, left, right),
-    }
-}
-
-fn arithmetic(op: Op, left: &Value, right: &Value) -> Result<Value> {
-    let Some((x, y)) = left.as_float().zip(right.as_float()) else {
-        return fail(format!("no such arithmetic on {} and {}", left.describe(), right.describe()));
-    };
-    if y == 0.0 && matches!(op, Op::Div | Op::FloorDiv | Op::Rem) {
-        return fail("a division by zero");
-    }
-    // Python rounds a quotient down, so a remainder has the divisor's sign.
-    match (op, left.as_int().zip(right.as_int())) {
-        (Op::Add, Some((a, b))) => integer(a.checked_add(b)),
-        (Op::Sub, Some((a, b))) => integer(a.checked_sub(b)),
-        (Op::Mul, Some((a, b))) => integer(a.checked_mul(b)),
-        (Op::Pow, Some((a, b @ 0..))) => integer(b.try_into().ok().and_then(|b| a.checked_pow(b))),
-        (Op::FloorDiv | Op::Rem, Some((a, b))) => {
-            let Some(rest) = a.checked_rem(b) else { return integer(None) };
-            let over = i64::from(rest != 0 && (rest < 0) != (b < 0));
-            Ok(Value::Int(if matches!(op, Op::Rem) { rest + over * b } else { a / b - over }))
-        }
-        (Op::Add, _) => Ok(Value::Float(x + y)),
-        (Op::Sub, _) => Ok(Value::Float(x - y)),
-        (Op::Mul, _) => Ok(Value::Float(x * y)),
-        (Op::Div, _) => Ok(Value::Float(x / y)),
-        (Op::Pow, _) if x.powf(y).is_finite() => Ok(Value::Float(x.powf(y))),
-        (Op::Pow, _) => refuse("a power that is not a finite real number"),
-        _ => {
-            let rest = if x % y != 0.0 && (x < 0.0) != (y < 0.0) { x % y + y } else { x % y };
-            Ok(Value::Float(match op {
-                Op::Rem => rest.copysign(y),
-                _ => ((x - rest) / y).round().copysign(x / y),
-            }))
-        }
-    }
 }
 
 pub(super) fn index(owner: &Value, key: &Value, meter: &Meter) -> Result<Option<Value>> {
@@ -263,11 +193,39 @@ pub(super) fn test(name: &str, value: &Value, args: Args, meter: &Meter) -> Resu
         "callable" => matches!(value, Undefined | Function(_) | Method | Macro(_) | Loop(_)),
         "even" => divides(&Int(2), 0)?,
         "odd" => divides(&Int(2), 1)?,
-        "lower" | "upper" => methods::has_case(&value.to_text(meter)?, name == "upper"),
+        "lower" | "upper" => has_case(&value.to_text(meter)?, name == "upper"),
         _ => return refuse(format_args!("the test {name:?}")),
     })
 }
 
 pub(super) fn truncate(number: f64) -> Result<Value> {
     integer((number.abs() < i64::MAX as f64).then_some(number as i64))
+}
+
+/// A stable sort by insertion, since a comparison may fail, which the library's sorts cannot take.
+pub(super) fn sorted(
+    items: Vec<Value>,
+    keys: Vec<Value>,
+    reverse: bool,
+    meter: &Meter,
+) -> Result<Vec<Value>> {
+    let before = Some(if reverse { Ordering::Greater } else { Ordering::Less });
+    let mut order: Vec<usize> = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        let (mut low, mut high) = (0, order.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            match key.compare(&keys[order[middle]], meter)? == before {
+                true => high = middle,
+                false => low = middle + 1,
+            }
+        }
+        meter.spend(order.len() - low)?;
+        order.insert(low, index);
+    }
+    Ok(order.into_iter().map(|at| items[at].clone()).collect())
+}
+
+pub(super) fn has_case(text: &str, upper: bool) -> bool {
+    (text.contains(char::is_uppercase), text.contains(char::is_lowercase)) == (upper, !upper)
 }

@@ -1,7 +1,7 @@
 //! Values as text: Python's `str`, `repr` and `json.dumps`.
 
 use super::args::{Args, FALSE, NONE};
-use super::{Kind, Meter, Result, STEP, Value, fail, filters, refuse};
+use super::{Kind, Meter, Result, STEP, Value, fail, operators, refuse};
 
 impl Value {
     pub(super) fn to_text(&self, meter: &Meter) -> Result<String> {
@@ -156,7 +156,7 @@ impl Json<'_> {
             _ => return meter.push(out, &scalar(value)?),
         };
         if self.sorts && open == '{' {
-            items = filters::sorted(items.clone(), items, false, meter)?;
+            items = operators::sorted(items.clone(), items, false, meter)?;
         }
         out.push(open);
         for (at, mut item) in items.iter().enumerate() {

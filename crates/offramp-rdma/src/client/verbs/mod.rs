@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offramp_transfer::{Engine, ErrorKind::Lost, HostStore, Job, Space};
+use offramp_transfer::ErrorKind::Lost;
+use offramp_transfer::{Engine, HostStore, Job, Space};
 
 use super::{Connection, DEPTHS, RdmaEngine, driver, engine};
 use crate::queue::{Depths, Segment};

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::tree::{self, Tree};
 use super::{field, names, text, value, verbs};
-use crate::{Drive, Gpu, Nic, PciAddress, Site, Topology, Vendor};
+use crate::{Drive, Gpu, Location, Nic, PciAddress, Topology, Vendor};
 
 pub(super) fn add(topology: &mut Topology, root: &Path) {
     let mut functions = tree::functions(root);
@@ -44,18 +44,18 @@ pub(super) fn add(topology: &mut Topology, root: &Path) {
                 None => with_amd_driver(gpu, &folder),
             });
         } else if pci.is_nic() || !own.is_empty() {
-            let site = tree.attach(topology, pci, &folder);
+            let location = tree.attach(topology, pci, &folder);
             if own.is_empty() {
-                topology.nics.push(Nic { site: site.clone(), ..Nic::default() });
+                topology.nics.push(Nic { location: location.clone(), ..Nic::default() });
             }
-            topology.nics.extend(own.iter().map(|device| verbs::nic(device, site.clone())));
+            topology.nics.extend(own.iter().map(|device| verbs::nic(device, location.clone())));
         } else if pci.is_drive() {
-            let site = tree.attach(topology, pci, &folder);
-            topology.drives.push(drive(&folder, site));
+            let location = tree.attach(topology, pci, &folder);
+            topology.drives.push(drive(&folder, location));
         }
     }
     let software = verbs.iter().filter(|device| device.folder.exists());
-    topology.nics.extend(software.map(|device| verbs::nic(&device.folder, Site::default())));
+    topology.nics.extend(software.map(|device| verbs::nic(&device.folder, Location::default())));
 }
 
 fn with_nvidia_driver(gpu: Gpu, folder: &Path) -> Gpu {
@@ -86,8 +86,8 @@ fn with_amd_driver(gpu: Gpu, folder: &Path) -> Gpu {
     }
 }
 
-fn drive(folder: &Path, site: Site) -> Drive {
-    let mut drive = Drive { site, ..Drive::default() };
+fn drive(folder: &Path, location: Location) -> Drive {
+    let mut drive = Drive { location, ..Drive::default() };
     for controller in names(&folder.join("nvme")) {
         let controller = folder.join("nvme").join(controller);
         drive.model = text(&controller, "model");

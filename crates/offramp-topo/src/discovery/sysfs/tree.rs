@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{cpus, names, text, value};
 use crate::pci::{class_of, hex};
-use crate::{BridgeKind, Pci, PciAddress, PcieLink, Site, Topology};
+use crate::{BridgeKind, Location, Pci, PciAddress, PcieLink, Topology};
 
 const ACS: u32 = 0x000d;
 /// Request redirect and completion redirect, in the ACS control register.
@@ -56,7 +56,12 @@ pub(super) struct Tree {
 
 impl Tree {
     /// Where a device is. The folders above its own are its bridges.
-    pub(super) fn attach(&mut self, topology: &mut Topology, mut pci: Pci, folder: &Path) -> Site {
+    pub(super) fn attach(
+        &mut self,
+        topology: &mut Topology,
+        mut pci: Pci,
+        folder: &Path,
+    ) -> Location {
         pci.link = link(folder);
         pci.iommu_translates = match text(folder, "iommu_group/type") {
             Some(kind) => Some(kind.starts_with("DMA")),
@@ -75,7 +80,7 @@ impl Tree {
                 near.next().filter(|_| near.next().is_none()).map(|node| node.id)
             }),
         };
-        let mut site = Site { numa_node, cpus, ..Site::default() };
+        let mut location = Location { numa_node, cpus, ..Location::default() };
 
         let target = fs::read_link(folder).unwrap_or_else(|_| folder.into());
         let names: Vec<_> = target.iter().filter_map(|name| name.to_str()).collect();
@@ -90,22 +95,22 @@ impl Tree {
                     topology,
                     names[at],
                     &folder.join("../".repeat(names.len() - 1 - at)),
-                    &site,
+                    &location,
                 )
             });
-            site.bridge = Some(*index);
+            location.bridge = Some(*index);
         }
-        Site { pci: Some(pci), ..site }
+        Location { pci: Some(pci), ..location }
     }
 }
 
-fn add_bridge(topology: &mut Topology, name: &str, folder: &Path, below: &Site) -> usize {
+fn add_bridge(topology: &mut Topology, name: &str, folder: &Path, below: &Location) -> usize {
     let Ok(address) = name.parse() else {
         return topology.add_bridge(BridgeKind::Host, below.clone());
     };
     let kind = topology.kind_below(below.bridge);
     let pci = Pci { link: link(folder), ..identify(address, folder, class(folder)) };
-    let index = topology.add_bridge(kind, Site { pci: Some(pci), ..below.clone() });
+    let index = topology.add_bridge(kind, Location { pci: Some(pci), ..below.clone() });
     if kind == BridgeKind::SwitchPort {
         topology.bridges[index].acs_redirects = acs_redirects(folder);
     }

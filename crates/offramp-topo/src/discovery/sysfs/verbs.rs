@@ -3,7 +3,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{names, text};
-use crate::{Gid, Nic, PciAddress, Port, Site};
+use crate::{Gid, Location, Nic, PciAddress, Port};
 
 pub(super) struct Device {
     pub(super) folder: PathBuf,
@@ -26,7 +26,7 @@ pub(super) fn listed(root: &Path) -> Vec<Device> {
     names(&class).into_iter().map(device).collect()
 }
 
-pub(super) fn nic(folder: &Path, site: Site) -> Nic {
+pub(super) fn nic(folder: &Path, location: Location) -> Nic {
     let listed = folder.join("ports");
     let ports: Vec<_> = names(&listed).iter().filter_map(|name| port(&listed, name)).collect();
     // The GIDs add VLANs, bonds and what a software device runs on.
@@ -35,7 +35,7 @@ pub(super) fn nic(folder: &Path, site: Site) -> Nic {
         .extend(ports.iter().flat_map(|port| &port.gids).filter_map(|gid| gid.interface.clone()));
     Nic {
         name: folder.file_name().map(|name| name.to_string_lossy().into_owned()),
-        site,
+        location,
         ports,
         interfaces: interfaces.into_iter().collect(),
         subnets: Vec::new(),

@@ -9,8 +9,8 @@ use roxmltree::Node;
 use super::xml::{self, children, number};
 use crate::pci::hex;
 use crate::{
-    BridgeKind, Drive, Error, ErrorKind, Gid, Gpu, IdSet, Nic, NumaNode, Pci, Port, Site, Topology,
-    Vendor,
+    BridgeKind, Drive, Error, ErrorKind, Gid, Gpu, IdSet, Location, Nic, NumaNode, Pci, Port,
+    Topology, Vendor,
 };
 
 /// In GB/s. One lane of the first generation has 0.25, and 32 of the seventh have 484.
@@ -34,7 +34,7 @@ pub(super) fn read(root: Node) -> Result<Topology, Error> {
     };
     let mut reader = Reader { topology: Topology::default(), major };
     reader.add_nodes(machine)?;
-    reader.add_below(machine, &reader.site_of(machine))?;
+    reader.add_below(machine, &reader.location_of(machine))?;
     let mut topology = reader.topology;
     topology.allowed_cpus = mask(machine, "allowed_cpuset");
     topology.allowed_nodes = mask(machine, "allowed_nodeset");
@@ -71,7 +71,7 @@ impl Reader {
 
     /// Where the devices below a CPU-side object are. Where nodes overlap, the first of those with
     /// the fewest CPUs is the DRAM.
-    fn site_of(&self, object: Node) -> Site {
+    fn location_of(&self, object: Node) -> Location {
         let (cpus, nodes) = (mask(object, "cpuset"), mask(object, "nodeset"));
         let near = self.topology.cpu_nodes().filter(|node| match (&nodes, &cpus, &node.cpus) {
             (Some(nodes), ..) if !nodes.is_empty() => nodes.contains(node.id),
@@ -85,47 +85,48 @@ impl Reader {
         let first = near.iter().min_by_key(|node| node.cpus.as_ref().map(IdSet::len));
         let first = first.filter(|first| near.iter().all(|other| overlap(first, other)));
         let cpus = cpus.filter(|cpus| !cpus.is_empty());
-        Site { numa_node: first.map(|node| node.id), cpus, ..Site::default() }
+        Location { numa_node: first.map(|node| node.id), cpus, ..Location::default() }
     }
 
-    fn add_below(&mut self, parent: Node, above: &Site) -> Result<(), Error> {
+    fn add_below(&mut self, parent: Node, above: &Location) -> Result<(), Error> {
         for object in children(parent, "object") {
-            let mut site = above.clone();
+            let mut location = above.clone();
             match object.attribute("type").unwrap_or_default() {
                 "Bridge" if !object.has_attribute("pci_busid") => {
-                    site.bridge = Some(self.topology.add_bridge(BridgeKind::Host, above.clone()));
+                    location.bridge =
+                        Some(self.topology.add_bridge(BridgeKind::Host, above.clone()));
                 }
                 "Bridge" => {
-                    let own = Site { pci: Some(function(object)?), ..above.clone() };
+                    let own = Location { pci: Some(function(object)?), ..above.clone() };
                     let kind = self.topology.kind_below(above.bridge);
-                    site.bridge = Some(self.topology.add_bridge(kind, own));
+                    location.bridge = Some(self.topology.add_bridge(kind, own));
                 }
                 "PCIDev" => self.add_device(object, function(object)?, above),
                 "OSDev" if !is(parent, "PCIDev") && self.is_verbs(object) => {
-                    self.topology.nics.push(nic(Some(object), Site::default()));
+                    self.topology.nics.push(nic(Some(object), Location::default()));
                 }
                 // Most objects are cores and caches, with nothing attached.
                 _ if object.has_attribute("cpuset")
                     && children(object, "object").any(|child| !child.has_attribute("cpuset")) =>
                 {
-                    site = self.site_of(object);
+                    location = self.location_of(object);
                 }
                 _ => {}
             }
             self.topology.check_size()?;
-            self.add_below(object, &site)?;
+            self.add_below(object, &location)?;
         }
         Ok(())
     }
 
-    fn add_device(&mut self, object: Node, pci: Pci, above: &Site) {
+    fn add_device(&mut self, object: Node, pci: Pci, above: &Location) {
         let handles: Vec<_> =
             children(object, "object").filter(|child| is(*child, "OSDev")).collect();
         let verbs = handles.iter().copied().find(|handle| self.is_verbs(*handle));
-        let site = Site { pci: Some(pci.clone()), ..above.clone() };
+        let location = Location { pci: Some(pci.clone()), ..above.clone() };
         let any = |name| handles.iter().find_map(|handle| info(*handle, name));
         if pci.is_gpu() || any("NVIDIAUUID").is_some() {
-            let mut gpu = Gpu::at(site);
+            let mut gpu = Gpu::at(location);
             gpu.name = any("GPUModel").map(str::to_owned).or(gpu.name);
             gpu.name = gpu.name.or(info(object, "PCIDevice").map(str::to_owned));
             gpu.vendor = gpu.vendor.or(Some(Vendor::Nvidia));
@@ -134,7 +135,7 @@ impl Reader {
             gpu.memory_bytes = sizes.into_iter().find_map(any).and_then(kibibytes);
             self.topology.gpus.push(gpu);
         } else if pci.is_nic() || verbs.is_some() {
-            self.topology.nics.push(nic(verbs, site));
+            self.topology.nics.push(nic(verbs, location));
         } else if pci.is_drive() {
             let sizes = handles.iter().filter_map(|handle| kibibytes(info(*handle, "Size")?));
             let names = handles.iter().filter_map(|handle| handle.attribute("name"));
@@ -142,7 +143,7 @@ impl Reader {
                 model: any("Model").map(str::to_owned),
                 block_devices: names.map(str::to_owned).collect(),
                 bytes: sizes.reduce(u64::saturating_add),
-                site,
+                location,
             });
         }
     }
@@ -166,7 +167,7 @@ fn function(object: Node) -> Result<Pci, Error> {
 }
 
 /// Ports are written as `Port1State` and `Port1GID0`.
-fn nic(verbs: Option<Node>, site: Site) -> Nic {
+fn nic(verbs: Option<Node>, location: Location) -> Nic {
     let mut ports: Vec<Port> = Vec::new();
     for entry in verbs.into_iter().flat_map(|verbs| children(verbs, "info")) {
         let Some(key) = entry.attribute("name").and_then(|name| name.strip_prefix("Port")) else {
@@ -188,7 +189,7 @@ fn nic(verbs: Option<Node>, site: Site) -> Nic {
     }
     Nic {
         name: verbs.and_then(|verbs| verbs.attribute("name")).map(str::to_owned),
-        site,
+        location,
         ports,
         ..Nic::default()
     }
