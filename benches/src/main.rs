@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod experts;
+mod kernel;
 mod kv;
 mod llama;
 mod model;
@@ -25,6 +26,8 @@ enum Command {
     Weights(weights::Options),
     /// Decoding against the disk's limit, at two sizes of model
     Streaming(streaming::Options),
+    /// The embedded decoder against llama.cpp, both resident and in bfloat16
+    Kernel(kernel::Options),
     /// Pooled allocation against raw registration and malloc
     Mr,
     /// One-sided transfers against perftest, on the first of `OFFRAMP_RDMA_ADDRESSES`
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<()> {
     let results = match Command::parse() {
         Command::Weights(options) => weights::run(&options)?,
         Command::Streaming(options) => streaming::run(&options)?,
+        Command::Kernel(options) => kernel::run(&options)?,
         Command::Mr => mr::run()?,
         Command::Rdma => rdma::run()?,
         Command::Optim(options) => optim::run(&options)?,

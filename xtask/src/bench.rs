@@ -6,13 +6,17 @@ use serde_json::Value;
 
 use crate::cargo::{build_messages, cargo, executables};
 use crate::cuda::toolkit::Toolkit;
+use crate::needs::{
+    BUILD, CXX, MICROMAMBA, NATIVE_LLAMA_CPP, Need, PERFTEST, PYTHON, PYTHON_HEADERS,
+    VALKEY_WITH_ITS_BENCHMARK, missing,
+};
 use crate::python::{Wheel, interpreter};
 use crate::{cuda, guest};
 
 #[derive(Args)]
 pub(crate) struct Options {
     /// The benchmark
-    #[arg(value_parser = ["weights", "streaming", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts", "llama", "torch"])]
+    #[arg(value_parser = ["weights", "streaming", "kernel", "mr", "rdma", "optim", "kv", "gpu", "prediction", "planner", "experts", "llama", "torch"])]
     name: String,
     /// The benchmark's own options, after `--`
     #[arg(last = true)]
@@ -20,6 +24,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    if let Some(missing) = missing(&needs_of(&options.name)) {
+        bail!(missing);
+    }
     let mut command = match options.name.as_str() {
         "gpu" => on_the_gpu()?,
         name => on_the_host(name)?,
@@ -44,6 +51,21 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What it cannot run without, or would leave a figure out for.
+fn needs_of(name: &str) -> Vec<Need> {
+    let own: &[Need] = match name {
+        "weights" | "torch" => &[PYTHON],
+        // DeepSpeed compiles its kernel.
+        "optim" => &[PYTHON, CXX, PYTHON_HEADERS],
+        "kernel" | "llama" => &[PYTHON, NATIVE_LLAMA_CPP],
+        "kv" => &[VALKEY_WITH_ITS_BENCHMARK],
+        "rdma" if std::env::var_os("OFFRAMP_RDMA_ADDRESSES").is_some() => &[PERFTEST],
+        "gpu" => &[PYTHON, CXX, MICROMAMBA],
+        _ => &[],
+    };
+    [&BUILD, own].concat()
 }
 
 fn on_the_host(name: &str) -> Result<Command> {

@@ -50,3 +50,10 @@ pub(crate) fn executables(build: &mut Command, tests: bool) -> Result<Vec<PathBu
     let wanted = messages.iter().filter(|message| message["profile"]["test"] == tests);
     Ok(wanted.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect())
 }
+
+/// Whether the toolchain has the standard library for `target`.
+pub(crate) fn has_target(target: &str) -> bool {
+    let folder =
+        Command::new("rustc").args(["--print", "target-libdir", "--target", target]).output();
+    folder.is_ok_and(|it| PathBuf::from(String::from_utf8_lossy(&it.stdout).trim()).is_dir())
+}

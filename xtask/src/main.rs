@@ -15,8 +15,8 @@ mod install;
 mod layers;
 mod matrix;
 mod memcheck;
+mod needs;
 mod package;
-mod process;
 mod python;
 mod reference;
 mod soak;
@@ -53,13 +53,13 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Build and install `offramp`, with the library that `offramp exec` loads
     Install(install::Options),
-    /// Fail if a crate depends on one that it may not
+    /// Fail if a crate depends on one that it may not, or its modules form a circle
     Layers,
     /// Run the tests on each kind of hardware, or say why they cannot run
     Matrix(matrix::Options),
     /// Look for memory errors in the crates that use `unsafe`
     Memcheck(memcheck::Options),
-    /// Package the published crates, and try the command that they build
+    /// Package the published crates and the wheel, and try what each installs
     Package(package::Options),
     /// Compare model folders, tokenizers and chat templates with transformers, on fresh cases
     Reference(reference::Options),

@@ -6,12 +6,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use offramp_testing::process::complete;
 use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::cargo::{cargo, metadata, published};
 use crate::install::layout::{Built, COMMAND, LIBRARY};
+use crate::needs;
+use crate::python::pip;
 
 const NOBODY: u32 = 65534;
 
@@ -26,6 +29,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    if let Some(missing) = needs::missing(&[&needs::BUILD[..], &[needs::PYTHON]].concat()) {
+        bail!(missing);
+    }
     let metadata = metadata()?;
     let scratch = tempfile::tempdir()?;
     let outside = Outside { folder: scratch.path(), metadata: &metadata, release: options.release };
@@ -38,14 +44,14 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         outside.build_from_packages()?.install(prefix.path())?;
         "the packages"
     };
-    let mut chmod = Command::new("chmod");
-    ensure!(chmod.args(["-R", "a+rX"]).arg(prefix.path()).status()?.success(), "chmod failed");
-
     let report = run_the_main_job(prefix.path())?;
     try_exec(prefix.path(), !options.install)?;
+    let wheel = try_the_wheel(options.release)?;
     match json {
-        true => println!("{}", json!({"built_from": source, "run": report})),
-        false => println!("`offramp`, from {source}, passed with 8 MiB of memlock and no root"),
+        true => println!("{}", json!({"built_from": source, "run": report, "wheel": wheel})),
+        false => println!(
+            "`offramp`, from {source} and from {wheel}, passed with 8 MiB of memlock and no root"
+        ),
     }
     Ok(())
 }
@@ -174,7 +180,24 @@ fn try_exec(prefix: &Path, has_library: bool) -> Result<()> {
     Ok(())
 }
 
+/// Builds the wheel, installs it in a new environment that has no torch, and returns its name.
+fn try_the_wheel(release: bool) -> Result<String> {
+    let (wheels, prefix) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let (python, profile) =
+        (prefix.path().join("bin/python"), if release { "release" } else { "dev" });
+    complete(Command::new("python3").args(["-m", "venv"]).arg(prefix.path()))?;
+    let build = format!("wheel --no-deps . --config-settings profile={profile} --wheel-dir");
+    complete(pip(&python, &build).arg(wheels.path()))?;
+    let wheel = fs::read_dir(&wheels)?.next().context("pip made no wheel")??;
+    complete(pip(&python, "install --no-index").arg(wheel.path()))?;
+    complete(Command::new(&python).args(["-c", "import offramp"]).current_dir(&prefix))?;
+    run_the_main_job(prefix.path())?;
+    try_exec(prefix.path(), true)?;
+    Ok(wheel.file_name().to_string_lossy().into())
+}
+
 fn run_the_main_job(prefix: &Path) -> Result<Value> {
+    complete(Command::new("chmod").args(["-R", "a+rX"]).arg(prefix))?;
     let output = as_a_plain_user(prefix, "run --json")?.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "`offramp run` failed");
 

@@ -1,13 +1,13 @@
 //! Python environments under `target/`, and the wheel.
 
+use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::Result;
+use offramp_testing::process::complete;
 
 use crate::cargo::without_xtasks_variables;
-use crate::process::complete;
 
 const FOLDER: &str = "target/python";
 const BYTECODE: &str = "bytecode";
@@ -16,18 +16,7 @@ const REQUIREMENTS: &str = "crates/offramp-py/tests/requirements.txt";
 
 /// `OFFRAMP_PEER_PYTHON`, or an environment with torch and the libraries that the tests use.
 pub(crate) fn interpreter() -> Result<PathBuf> {
-    if let Some(python) = env::var_os("OFFRAMP_PEER_PYTHON") {
-        return Ok(python.into());
-    }
-    let folder = path::absolute(FOLDER)?.join("environment");
-    let (python, installed) = (folder.join("bin/python"), folder.join("requirements.txt"));
-    if fs::read(&installed).ok() != Some(fs::read(REQUIREMENTS)?) {
-        eprintln!("Installing Python packages in {FOLDER}");
-        complete(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
-        complete(pip(&python, "install --no-compile --requirement").arg(REQUIREMENTS))?;
-        fs::copy(REQUIREMENTS, installed)?;
-    }
-    Ok(python)
+    offramp_testing::python::environment("python/environment", REQUIREMENTS.as_ref())
 }
 
 pub(crate) fn bytecode_folder() -> Result<PathBuf> {
@@ -77,7 +66,7 @@ impl Wheel {
     }
 }
 
-fn pip(python: &Path, words: &str) -> Command {
+pub(crate) fn pip(python: &Path, words: &str) -> Command {
     let mut command = Command::new(python);
     command.args(["-m", "pip", "--quiet"]).args(words.split(' '));
     without_xtasks_variables(command)

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use clap::Args;
+use offramp_testing::process::complete;
 
 use crate::cargo::cargo;
-use crate::process::complete;
 use crate::python::interpreter;
 
 const OUTPUT: &str = "target/reference";

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cgroup::Cap;
 
-pub(super) fn llama_program(name: &str) -> Result<PathBuf> {
+pub(crate) fn llama_program(name: &str) -> Result<PathBuf> {
     program(name).with_context(|| {
         format!("set {FOLDER_VARIABLE} to a folder with a native {name}: see docs/benchmarks.md")
     })

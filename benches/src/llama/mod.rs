@@ -15,6 +15,8 @@ use std::thread;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use contestant::Programs;
+pub(crate) use contestant::llama_program;
+pub(crate) use models::in_bfloat16;
 use models::{DENSE, MIXTURE};
 use serde_json::{Value, json};
 

@@ -5,9 +5,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use offramp_testing::process::complete;
+use offramp_testing::python::environment;
 
 use super::contestant::llama_program;
-use crate::python;
+use crate::python::peers_folder;
 
 pub(super) const DENSE: Source = Source {
     name: "dense",
@@ -46,22 +48,38 @@ impl Source {
     }
 }
 
-/// Made once, in `target/llama/models`.
 fn quantised(hub_name: &str) -> Result<PathBuf> {
+    made_once(hub_name, "Q4_K_M", |file| {
+        let (quantize, whole) = (llama_program("llama-quantize")?, file.with_extension("whole"));
+        convert(hub_name, &whole)?;
+        complete(Command::new(quantize).args([&whole, file]).arg("Q4_K_M"))
+    })
+}
+
+/// A hub model as a GGUF file, with its weights as they are.
+pub(crate) fn in_bfloat16(hub_name: &str) -> Result<PathBuf> {
+    made_once(hub_name, "BF16", |file| convert(hub_name, file))
+}
+
+fn convert(hub_name: &str, file: &Path) -> Result<()> {
+    let python = environment("llama/gguf", &peers_folder().join("requirements-gguf.txt"))?;
+    complete(Command::new(python).arg(peers_folder().join("make_gguf.py")).arg(hub_name).arg(file))
+}
+
+/// The file stays in `target/llama/models`.
+fn made_once(
+    hub_name: &str,
+    kind: &str,
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/llama/models");
-    let file = folder.join(format!("{}-Q4_K_M.gguf", hub_name.replace('/', "-")));
-    if file.is_file() {
-        return Ok(file);
+    let file = folder.join(format!("{}-{kind}.gguf", hub_name.replace('/', "-")));
+    if !file.is_file() {
+        eprintln!("Making a {kind} file of {hub_name} in target/llama/models");
+        fs::create_dir_all(&folder)?;
+        let scratch = tempfile::tempdir_in(&folder)?;
+        make(&scratch.path().join(kind))?;
+        fs::rename(scratch.path().join(kind), &file)?;
     }
-    eprintln!("Making a Q4_K_M file of {hub_name} in target/llama/models");
-    let quantize = llama_program("llama-quantize")?;
-    let python = python::environment("llama/gguf", "requirements-gguf.txt")?;
-    fs::create_dir_all(&folder)?;
-    let scratch = tempfile::tempdir_in(&folder)?;
-    let (whole, small) = (scratch.path().join("BF16"), scratch.path().join("Q4_K_M"));
-    let script = python::peers_folder().join("make_gguf.py");
-    python::run(Command::new(python).arg(script).arg(hub_name).arg(&whole))?;
-    python::run(Command::new(quantize).args([&whole, &small]).arg("Q4_K_M"))?;
-    fs::rename(small, &file)?;
     Ok(file)
 }

@@ -2,10 +2,10 @@ use std::iter::zip;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Module, Tensor, bail};
-use offramp_compute::Helpers;
+use offramp_compute::kernel::Rows;
+use offramp_compute::{Helpers, kernel};
 use rayon::prelude::*;
 
-use crate::kernel::{self, Rows};
 use crate::matrix::Matrix;
 use crate::pool::require_pool;
 use crate::{Error, ErrorKind};

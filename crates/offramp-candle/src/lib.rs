@@ -4,7 +4,6 @@ mod blocks;
 mod decoder;
 mod error;
 mod heap;
-mod kernel;
 mod layers;
 mod matrix;
 mod on_device;

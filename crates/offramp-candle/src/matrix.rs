@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use candle_core::{Device, Tensor};
 use offramp_compute::DType;
+use offramp_compute::kernel::Rows;
 use offramp_sched::{Runtime, SourceId, TensorId};
 use offramp_transfer::{ALIGNMENT, SourceFile};
 
 use crate::Error;
 use crate::blocks::RowLayout;
-use crate::kernel::Rows;
 
 /// How many scattered rows are asked of the disk at once.
 const MAX_ROWS_AT_ONCE: usize = 64;

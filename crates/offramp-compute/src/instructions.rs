@@ -6,40 +6,48 @@ use std::sync::LazyLock;
 /// Names the widest set that may be used, so that a narrower one can be measured.
 const VARIABLE: &str = "OFFRAMP_INSTRUCTIONS";
 
-/// SIMD instructions that this processor has. Each variant's value proves that, so a kernel that
-/// holds one may use the set's intrinsics.
+/// SIMD instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub enum InstructionSet {
-    /// Whatever the compiler makes of plain Rust for the target.
+pub struct InstructionSet(pub(crate) Kind);
+
+/// Each variant's value proves that the processor has the set, so a kernel that holds one may use its intrinsics.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
     Portable,
-    /// Arm's.
+    #[cfg(target_arch = "aarch64")]
     Neon(Neon),
-    /// x86's 256-bit vectors.
+    #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
-    /// x86's 512-bit vectors.
+    #[cfg(target_arch = "x86_64")]
     Avx512(Avx512),
 }
 
-/// It exists only if the processor has NEON.
+/// Invariant: the processor has NEON.
+#[cfg(target_arch = "aarch64")]
 #[derive(Clone, Copy, Debug)]
-pub struct Neon(());
+pub(crate) struct Neon(());
 
-/// It exists only if the processor has AVX2, FMA and F16C.
+/// Invariant: the processor has AVX2, FMA and F16C.
+#[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub(crate) struct Avx2(());
 
-/// It exists only if the processor has all that [`Avx2`] proves, and AVX-512's F, BW, DQ and VL.
+/// Invariant: the processor has all that [`Avx2`] proves, and AVX-512's F, BW, DQ and VL.
+#[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(());
+pub(crate) struct Avx512(());
 
 impl InstructionSet {
+    /// Whatever the compiler makes of plain Rust for the target.
+    pub const PORTABLE: Self = Self(Kind::Portable);
+
     /// The one that `OFFRAMP_INSTRUCTIONS` [names](Self::name) if the processor has it, and otherwise the widest.
     #[inline]
     pub fn best() -> Self {
         static BEST: LazyLock<InstructionSet> = LazyLock::new(|| {
             let wanted = env::var(VARIABLE).unwrap_or_default();
             let named = InstructionSet::available().find(|set| set.name() == wanted);
-            named.or(InstructionSet::available().last()).unwrap_or(InstructionSet::Portable)
+            named.or(InstructionSet::available().last()).unwrap_or(InstructionSet::PORTABLE)
         });
         *BEST
     }
@@ -55,24 +63,28 @@ impl InstructionSet {
                 avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"),
             ]
         };
-        #[cfg(not(target_arch = "x86_64"))]
-        let [avx2, avx512] = [false; 2];
         let candidates = [
-            (Self::Portable, true),
-            (Self::Neon(Neon(())), cfg!(all(target_arch = "aarch64", target_feature = "neon"))),
-            (Self::Avx2(Avx2(())), avx2),
-            (Self::Avx512(Avx512(())), avx512),
+            (Kind::Portable, true),
+            #[cfg(target_arch = "aarch64")]
+            (Kind::Neon(Neon(())), cfg!(target_feature = "neon")),
+            #[cfg(target_arch = "x86_64")]
+            (Kind::Avx2(Avx2(())), avx2),
+            #[cfg(target_arch = "x86_64")]
+            (Kind::Avx512(Avx512(())), avx512),
         ];
-        candidates.into_iter().filter_map(|(set, is_present)| is_present.then_some(set))
+        candidates.into_iter().filter_map(|(kind, is_present)| is_present.then_some(Self(kind)))
     }
 
     /// `portable`, `neon`, `avx2` or `avx512`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Portable => "portable",
-            Self::Neon(_) => "neon",
-            Self::Avx2(_) => "avx2",
-            Self::Avx512(_) => "avx512",
+        match self.0 {
+            Kind::Portable => "portable",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(_) => "neon",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512(_) => "avx512",
         }
     }
 
@@ -84,11 +96,11 @@ impl InstructionSet {
         fn for_the_target(work: impl FnOnce()) {
             work();
         }
-        match self {
+        match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(proof) => proof.run(work),
+            Kind::Avx2(proof) => proof.run(work),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(proof) => proof.run(work),
+            Kind::Avx512(proof) => proof.run(work),
             _ => for_the_target(work),
         }
     }
@@ -96,9 +108,8 @@ impl InstructionSet {
 
 #[cfg(target_arch = "x86_64")]
 impl Avx2 {
-    /// As [`InstructionSet::run`].
     #[inline(always)]
-    pub fn run(self, work: impl FnOnce()) {
+    pub(crate) fn run(self, work: impl FnOnce()) {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn compiled(work: impl FnOnce()) {
             work();
@@ -110,9 +121,8 @@ impl Avx2 {
 
 #[cfg(target_arch = "x86_64")]
 impl Avx512 {
-    /// As [`InstructionSet::run`].
     #[inline(always)]
-    pub fn run(self, work: impl FnOnce()) {
+    pub(crate) fn run(self, work: impl FnOnce()) {
         #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
         fn compiled(work: impl FnOnce()) {
             work();

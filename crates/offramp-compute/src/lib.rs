@@ -4,8 +4,9 @@ mod dtype;
 mod element;
 mod helpers;
 mod instructions;
+pub mod kernel;
 
 pub use dtype::DType;
 pub use element::Element;
 pub use helpers::Helpers;
-pub use instructions::{Avx2, Avx512, InstructionSet, Neon};
+pub use instructions::InstructionSet;

@@ -7,6 +7,10 @@ pub mod gguf;
 pub mod hub;
 #[cfg(feature = "llama")]
 pub mod llama;
+#[cfg(feature = "programs")]
+pub mod process;
+#[cfg(feature = "programs")]
+pub mod python;
 pub mod servers;
 #[cfg(feature = "valkey")]
 pub mod valkey;

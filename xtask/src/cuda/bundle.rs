@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use offramp_testing::process::complete;
 use serde_json::{Value, json};
 
 use super::toolkit::Toolkit;
@@ -13,7 +14,6 @@ use super::{
     ON_ANY_DRIVER, benchmark, cargo_folder, nvml_standin_folder, standin_folder, test_programs,
 };
 use crate::cargo::{cargo, executables};
-use crate::process::complete;
 use crate::python::{self, Wheel};
 
 const NAME: &str = "offramp-gpu";

@@ -6,11 +6,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use offramp_testing::process::complete;
 use serde_json::json;
 
 use super::{cargo_folder, obstacle};
 use crate::cargo::{cargo, executables};
-use crate::process::complete;
 
 /// A driver cannot load the PTX of a newer compiler, so this is the oldest that the build runs on.
 const PACKAGES: &str = "cuda-version=13.0 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev \

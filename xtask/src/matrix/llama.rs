@@ -59,7 +59,7 @@ fn python() -> Result<PathBuf> {
     let prefix = conda::environment(
         "llama/python",
         &["llama.cpp=*=cpu*", "llama-cpp-python", "openai"],
-        "python",
+        "bin/python",
     );
     let remedy = format!("set {PYTHON_VARIABLE} to a Python with llama-cpp-python and openai");
     Ok(prefix.context(remedy)?.join("bin/python"))

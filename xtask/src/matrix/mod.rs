@@ -1,6 +1,7 @@
 //! The hardware matrix. A test that needs hardware is `#[ignore]`d, and has a cell's word in its path:
 //! `verbs::` for any RDMA device, and `guest::` for what may only be done to the emulated guest.
 
+mod aarch64;
 mod cuda;
 mod llama;
 mod nvml;
@@ -8,7 +9,7 @@ mod python;
 mod valkey;
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -18,6 +19,7 @@ use serde_json::json;
 
 use crate::cargo::{cargo, executables};
 use crate::guest;
+use crate::needs::{self, Need};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -35,6 +37,7 @@ enum Cell {
     Valkey,
     Llama,
     Python,
+    Aarch64,
     Gpu,
     RdmaNic,
 }
@@ -52,6 +55,10 @@ enum Outcome {
 }
 
 pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
+    let required = Vec::from_iter(options.require.iter().flat_map(|cell| cell.needs()));
+    if let Some(missing) = needs::missing(&required).filter(|_| options.require.len() > 1) {
+        eprintln!("Not every cell can run until you {missing}.");
+    }
     let (mut rows, mut all_well) = (Vec::new(), true);
     for cell in Cell::value_variants()
         .iter()
@@ -85,7 +92,22 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
 }
 
 impl Cell {
+    fn needs(self) -> Vec<Need> {
+        let own: &[Need] = match self {
+            Self::Softroce => &needs::GUEST_TESTS,
+            Self::Valkey => &[needs::OPENSSL, needs::VALKEY],
+            Self::Llama => &needs::LLAMA_CELL,
+            Self::Python | Self::Gpu => &[needs::PYTHON],
+            Self::Aarch64 => &needs::EMULATED_ARM,
+            Self::Host | Self::CudaStandin | Self::NvmlStandin | Self::RdmaNic => &[],
+        };
+        [&needs::BUILD, own].concat()
+    }
+
     fn run(self) -> Result<Outcome> {
+        if let Some(missing) = needs::missing(&self.needs()) {
+            return Ok(Outcome::NotRun(missing));
+        }
         match self {
             Self::Host => count_passes(&mut cargo("test --workspace")),
             Self::Softroce => match guest::obstacle() {
@@ -105,6 +127,7 @@ impl Cell {
             Self::NvmlStandin => nvml::standin(),
             Self::Valkey => valkey::run(),
             Self::Llama => llama::run(),
+            Self::Aarch64 => aarch64::run(),
             Self::Python => python::on_the_cpu(),
         }
     }
@@ -130,12 +153,8 @@ fn linked_tests() -> Result<Vec<PathBuf>> {
     let mut build = cargo(
         "test --no-run --package offramp-sys --package offramp-mr --package offramp-rdma --features offramp-rdma/rdma-sys",
     );
-    // The bindgen of rdma-sys panics with libclang 16 or later, which it would prefer.
-    let old_clang = ["/usr/lib/llvm-15/lib", "/usr/lib/llvm-14/lib"]
-        .into_iter()
-        .find(|folder| Path::new(folder).join("libclang.so").exists());
     build.envs(
-        old_clang
+        needs::old_libclang()
             .filter(|_| env::var_os("LIBCLANG_PATH").is_none())
             .map(|folder| ("LIBCLANG_PATH", folder)),
     );

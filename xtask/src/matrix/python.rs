@@ -4,11 +4,11 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use offramp_testing::process::complete;
 use regex::Regex;
 
 use super::Outcome;
 use crate::cuda::standin_folder;
-use crate::process::complete;
 use crate::python::{TESTS, Wheel, interpreter};
 
 pub(super) fn on_the_cpu() -> Result<Outcome> {

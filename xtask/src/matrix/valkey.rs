@@ -39,5 +39,5 @@ fn server_folder() -> Result<PathBuf> {
     if let Some(folder) = env::split_paths(&path).find(has_server) {
         return Ok(folder);
     }
-    Ok(conda::environment("valkey", &["valkey-server"], "valkey-server")?.join("bin"))
+    Ok(conda::environment("valkey", &["valkey-server"], "bin/valkey-server")?.join("bin"))
 }

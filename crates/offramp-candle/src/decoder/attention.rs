@@ -2,11 +2,10 @@
 
 use std::iter::zip;
 
-use offramp_compute::DType;
+use offramp_compute::kernel::Rows;
+use offramp_compute::{DType, kernel};
 use offramp_model::Hyperparameters;
 use rayon::prelude::*;
-
-use crate::kernel::{self, Rows};
 
 /// Fewer multiplications than this are not worth handing to another thread.
 pub(super) const TASK_WORK: usize = 1 << 16;

@@ -3,6 +3,7 @@
 use std::iter::zip;
 use std::sync::Arc;
 
+use offramp_compute::kernel;
 use offramp_model::Hyperparameters;
 use rayon::prelude::*;
 
@@ -10,7 +11,7 @@ use super::activations::{Activations, Buffers, widest};
 use super::forward::Operations;
 use super::{Context, Decoder, LayerDone, attention, paged_attention, rope};
 use crate::matrix::Matrix;
-use crate::{Error, Linear, kernel};
+use crate::{Error, Linear};
 
 /// Fewer elements than this are not worth handing to another thread.
 const TASK_ELEMENTS: usize = 1 << 14;

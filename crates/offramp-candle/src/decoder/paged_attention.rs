@@ -6,13 +6,13 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use offramp_compute::{DType, Helpers};
+use offramp_compute::kernel::Rows;
+use offramp_compute::{DType, Helpers, kernel};
 use offramp_model::Hyperparameters;
 
 use super::attention::TASK_WORK;
 use super::pages::{Pages, runs};
 use crate::Error;
-use crate::kernel::{self, Rows};
 
 /// What one lease of a sweep is for.
 struct Batch {

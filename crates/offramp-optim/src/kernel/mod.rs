@@ -163,7 +163,7 @@ mod tests {
         let momentum = Sgd { momentum: 0.9, nesterov: true, ..sgd };
         for rule in [AdamW::default().into(), sgd.into(), momentum.into()] {
             for (gradient, dtype) in types.iter().flat_map(|&one| types.map(|other| (one, other))) {
-                let expected = outcome(Kernel(InstructionSet::Portable), rule, gradient, dtype);
+                let expected = outcome(Kernel(InstructionSet::PORTABLE), rule, gradient, dtype);
                 assert!(expected[0] != noise(dtype, 1));
                 for kernel in InstructionSet::available().map(Kernel) {
                     let is_same = outcome(kernel, rule, gradient, dtype) == expected;

@@ -1,9 +1,10 @@
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
-use offramp_compute::{Avx2, DType};
 
 use super::tiles::{LANES, Simd};
+use crate::DType;
+use crate::instructions::Avx2;
 
 impl Simd<1> for Avx2 {
     type Vector = __m256;

@@ -4,9 +4,10 @@ use std::arch::aarch64::*;
 use std::iter::zip;
 
 use bytemuck::cast;
-use offramp_compute::{DType, Neon};
 
 use super::tiles::{LANES, Simd};
+use crate::DType;
+use crate::instructions::Neon;
 
 impl Simd<1> for Neon {
     type Vector = [float32x4_t; 2];

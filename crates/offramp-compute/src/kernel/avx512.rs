@@ -3,9 +3,10 @@
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
-use offramp_compute::{Avx512, DType};
 
 use super::tiles::{LANES, Simd};
+use crate::DType;
+use crate::instructions::Avx512;
 
 impl Simd<2> for Avx512 {
     type Vector = __m512;

@@ -2,9 +2,8 @@
 
 use std::iter::zip;
 
-use offramp_compute::DType;
-
 use super::tiles::{LANES, Simd};
+use crate::DType;
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;

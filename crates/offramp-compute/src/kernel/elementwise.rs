@@ -2,12 +2,11 @@
 
 use std::iter::zip;
 
-use offramp_compute::InstructionSet;
-
 use super::tiles::LANES;
+use crate::InstructionSet;
 
 /// Adds the rows of `values` to `output` in turn, each times its weight. So splitting them changes no bit.
-pub(crate) fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) {
+pub fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) {
     const WIDTH: usize = 4 * LANES;
     let columns = output.len();
     let (groups, tail) = output.as_chunks_mut::<WIDTH>();
@@ -31,7 +30,7 @@ pub(crate) fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) 
 }
 
 /// Replaces `scores` with the softmax of `scores` times `scale`.
-pub(crate) fn softmax(scores: &mut [f32], scale: f32) {
+pub fn softmax(scores: &mut [f32], scale: f32) {
     InstructionSet::best().run(
         #[inline(always)]
         || {
@@ -48,7 +47,7 @@ pub(crate) fn softmax(scores: &mut [f32], scale: f32) {
 }
 
 /// Replaces each gate with its SiLU times its value.
-pub(crate) fn swiglu(gates: &mut [f32], values: &[f32]) {
+pub fn swiglu(gates: &mut [f32], values: &[f32]) {
     InstructionSet::best().run(
         #[inline(always)]
         || {

@@ -3,16 +3,19 @@
 use std::array::from_fn;
 use std::iter::zip;
 
-use offramp_compute::DType;
+use crate::DType;
 
 pub(super) const LANES: usize = 8;
 
 /// Rows of weights, as they are stored.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows<'a> {
-    pub(crate) element: DType,
-    pub(crate) bytes: &'a [u8],
-    pub(crate) columns: usize,
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    /// The type of the weights.
+    pub element: DType,
+    /// Whole rows, which need no alignment.
+    pub bytes: &'a [u8],
+    /// The length of a row.
+    pub columns: usize,
 }
 
 /// An instruction set whose vector has eight lanes for each of `DEPTH` rows.

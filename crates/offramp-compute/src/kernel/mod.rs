@@ -1,4 +1,4 @@
-//! The widening matrix product, and the loops around it.
+//! The decoder's matrix product, which widens weights as it reads them, and the loops around it.
 //!
 //! Each output is eight running sums along its row, added in a fixed tree, and then the row's tail.
 //! No tile shape or vector width changes that, so splitting rows or tokens differently changes no
@@ -10,36 +10,43 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod elementwise;
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+#[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 mod tiles;
 
-pub(crate) use elementwise::{add_weighted, softmax, swiglu};
-use offramp_compute::InstructionSet;
-pub(crate) use tiles::Rows;
+pub use elementwise::{add_weighted, softmax, swiglu};
+pub use tiles::Rows;
 use tiles::product_in_tiles;
 
+use crate::InstructionSet;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use crate::instructions::Kind;
+
 /// Sets `output[row * tokens + token]` to that row times that token's `columns` inputs.
-pub(crate) fn product(rows: Rows, inputs: &[f32], output: &mut [f32]) {
+///
+/// # Panics
+///
+/// If `output` is too short, or a row has no columns.
+pub fn product(rows: Rows, inputs: &[f32], output: &mut [f32]) {
     product_on(InstructionSet::best(), rows, inputs, output);
 }
 
 fn product_on(set: InstructionSet, rows: Rows, inputs: &[f32], output: &mut [f32]) {
     // Each tile fills the set's registers with running sums.
-    match set {
+    match set.0 {
         #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx2(simd) => simd.run(
+        Kind::Avx2(simd) => simd.run(
             #[inline(always)]
             || product_in_tiles::<1, 3, 4>(simd, rows, inputs, output),
         ),
         #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx512(simd) => simd.run(
+        Kind::Avx512(simd) => simd.run(
             #[inline(always)]
             || product_in_tiles::<2, 3, 8>(simd, rows, inputs, output),
         ),
-        #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-        InstructionSet::Neon(simd) => product_in_tiles::<1, 2, 4>(simd, rows, inputs, output),
+        #[cfg(target_arch = "aarch64")]
+        Kind::Neon(simd) => product_in_tiles::<1, 2, 4>(simd, rows, inputs, output),
         _ => product_in_tiles::<1, 3, 4>(portable::Portable, rows, inputs, output),
     }
 }
@@ -48,9 +55,8 @@ fn product_on(set: InstructionSet, rows: Rows, inputs: &[f32], output: &mut [f32
 mod tests {
     use std::iter::zip;
 
-    use offramp_compute::DType;
-
     use super::*;
+    use crate::DType;
 
     /// One output, in the order that stored keys and values were computed in.
     fn by_definition(weights: &[f32], inputs: &[f32], is_fused: bool) -> f32 {
