@@ -56,12 +56,12 @@ impl FileDigest {
     }
 
     /// Whether `path` leads to that very file, as it was. Ask it after loading the weights from there.
-    pub fn is_of(&self, path: impl AsRef<Path>) -> bool {
+    pub(crate) fn is_of(&self, path: impl AsRef<Path>) -> bool {
         self.file.is_at(path) && self.is_current()
     }
 
     /// Whether [`confirm`](Self::confirm) succeeds.
-    pub fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.confirm().is_ok()
     }
 

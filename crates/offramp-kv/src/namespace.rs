@@ -40,7 +40,7 @@ impl Namespace {
     }
 
     /// The tokens in a block.
-    pub fn block_tokens(&self) -> usize {
+    pub(crate) fn block_tokens(&self) -> usize {
         self.block_tokens
     }
 

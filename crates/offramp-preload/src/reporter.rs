@@ -14,7 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use offramp::report::{Report, speed_against_budget};
+use offramp::report::Report;
 use offramp_ggml::Meter;
 
 use crate::messages::{complain, guarded, print};
@@ -164,13 +164,7 @@ impl Files {
         let report = Report::of_recording(title.to_string_lossy(), &recording)?;
         writing(settings().chrome_trace.as_deref(), |path| fs::write(path, report.chrome_trace()))?;
         writing(settings().report.as_deref(), |path| {
-            let page = match recording.has_routings() {
-                true => report,
-                false => report.speed_curve(
-                    "graphs/s",
-                    speed_against_budget(&recording.trace, &recording.machine),
-                ),
-            };
+            let page = report.simulated_speed_curve("graphs/s");
             fs::write(
                 path,
                 summary

@@ -1,6 +1,6 @@
 //! A recording as a page and as a Chrome trace.
 
-use offramp::report::{Report, speed_against_budget};
+use offramp::report::Report;
 use pyo3::prelude::*;
 
 use crate::error::raised;
@@ -15,11 +15,9 @@ pub(crate) fn report(
 ) -> PyResult<Option<(String, String)>> {
     let Some(recording) = runtime.inner()?.recording() else { return Ok(None) };
     py.detach(|| {
-        let mut report = Report::of_recording(title, &recording).map_err(raised)?;
-        if !recording.has_routings() {
-            let speeds = speed_against_budget(&recording.trace, &recording.machine);
-            report = report.speed_curve("passes/s", speeds);
-        }
+        let report = Report::of_recording(title, &recording)
+            .map_err(raised)?
+            .simulated_speed_curve("passes/s");
         Ok(Some((report.html(), report.chrome_trace())))
     })
 }

@@ -37,7 +37,7 @@ enum Tool {
 const UNOPTIMISED: [&str; 4] = ["offramp-sys", "offramp-mr", "offramp-transfer", "offramp-rdma"];
 /// Their tests run optimised code, which branches on padding, so valgrind checks only addresses and
 /// leaks. None of them makes uninitialised memory.
-const OPTIMISED: [&str; 3] = ["offramp-cuda", "offramp-candle", "offramp-optim"];
+const OPTIMISED: [&str; 4] = ["offramp-cuda", "offramp-compute", "offramp-candle", "offramp-optim"];
 
 const VALGRIND: &str = "--quiet --error-exitcode=99 --trace-children=yes --fair-sched=yes";
 /// A detached thread's memory is only ever "possibly" lost.

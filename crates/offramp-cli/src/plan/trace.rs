@@ -10,7 +10,7 @@ use offramp::plan::{
     CyclicPlanner, Link, Machine, Plan, Planner, Simulation, Timeline, Trace, check, lower_bound,
     simulate, timeline,
 };
-use offramp::report::{Report, speed_against_budget};
+use offramp::report::Report;
 use offramp_util::duration;
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub(super) fn run(request: &Request, machine: &Machine, json: bool) -> Result<()
     save(request.timeline, || timeline.to_json(&trace, machine))?;
     save(request.chrome_trace, || report.chrome_trace())?;
     save(request.report, || {
-        let report = report.speed_curve("passes/s", speed_against_budget(&trace, machine));
+        let report = report.simulated_speed_curve("passes/s");
         summary
             .headlines()
             .into_iter()

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use offramp::report::{Report, speed_against_budget};
+use offramp::report::Report;
 use offramp::sched::Recording;
 
 use super::generate::RECORDED_TOKENS;
@@ -53,7 +53,7 @@ impl Files {
         save(self.save_machine.as_deref(), || machine.to_json())?;
         save(self.chrome_trace.as_deref(), || report.chrome_trace())?;
         save(self.report.as_deref(), || {
-            let page = report.speed_curve("tokens/s", speed_against_budget(&trace, &machine));
+            let page = report.simulated_speed_curve("tokens/s");
             let page =
                 page.pass_names(pass_names(run, timeline.steps.len() / trace.steps().len().max(1)));
             run.headlines()

@@ -129,6 +129,16 @@ impl<'a> Report<'a> {
         Self { speed_unit: unit.into(), speeds, ..self }
     }
 
+    /// Adds that chart from [simulations](speed_against_budget) of its own trace. Passes that had
+    /// routings cannot be planned again, and get none.
+    pub fn simulated_speed_curve(self, unit: impl Into<String>) -> Self {
+        if !self.routed_passes.is_empty() {
+            return self;
+        }
+        let speeds = speed_against_budget(self.trace, self.machine);
+        self.speed_curve(unit, speeds)
+    }
+
     /// One page that loads nothing else: the timeline, memory per tier, and speed against budget.
     pub fn html(&self) -> String {
         page::write(self)

@@ -50,7 +50,7 @@ pub struct Stay {
 
 impl Timeline {
     /// When the last step or move ends.
-    pub fn end_seconds(&self) -> f64 {
+    pub(crate) fn end_seconds(&self) -> f64 {
         let ends = self.steps.iter().map(|step| step.end);
         ends.chain(self.moves.iter().map(|copy| copy.end)).fold(0.0, f64::max)
     }
