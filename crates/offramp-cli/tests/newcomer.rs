@@ -242,20 +242,26 @@ fn a_pipe_in_a_models_folder_is_refused_and_not_waited_for() {
     }
 }
 
-#[test]
-fn a_prompt_whose_keys_and_values_cannot_be_mapped_is_refused_before_it_runs() {
-    let (model, mut shell) = (tiny_model(), Command::new("sh"));
-    // They take 1 KiB a token, and this prompt has 400,000.
-    fs::write(model.path().join("prompt"), "w1 ".repeat(400_000)).unwrap();
-    shell.current_dir(&model).args([
+fn under_ulimit(limit: &str, folder: &std::path::Path, words: &str) -> std::process::Output {
+    let mut shell = Command::new("sh");
+    shell.args([
         "-c",
-        r#"ulimit -d 400000; exec "$0" "$@""#,
+        &format!(r#"ulimit {limit}; exec "$0" "$@""#),
         env!("CARGO_BIN_EXE_offramp"),
     ]);
-    let output = shell
-        .args("run . --budget 100% --prompt-file prompt --threads 1".split(' '))
-        .output()
-        .unwrap();
+    shell.args(words.split(' ')).current_dir(folder).output().unwrap()
+}
+
+#[test]
+fn a_prompt_whose_keys_and_values_cannot_be_mapped_is_refused_before_it_runs() {
+    let model = tiny_model();
+    // They take 1 KiB a token, and this prompt has 400,000.
+    fs::write(model.path().join("prompt"), "w1 ".repeat(400_000)).unwrap();
+    let output = under_ulimit(
+        "-d 400000",
+        model.path(),
+        "run . --budget 100% --prompt-file prompt --threads 1",
+    );
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(
         output.status.code() == Some(1) && log.contains("no memory for 400000 tokens"),
@@ -275,16 +281,8 @@ fn a_shard_is_an_input_whatever_its_name() {
 #[test]
 fn a_limit_on_file_sizes_is_an_error_that_keeps_the_result() {
     let model = tiny_model();
-    let mut shell = Command::new("sh");
-    shell.current_dir(&model).args([
-        "-c",
-        r#"ulimit -f 1; exec "$0" "$@""#,
-        env!("CARGO_BIN_EXE_offramp"),
-    ]);
-    let output = shell
-        .args("run . --prompt w1 --tokens 2 --report r.html --json".split(' '))
-        .output()
-        .unwrap();
+    let output =
+        under_ulimit("-f 1", model.path(), "run . --prompt w1 --tokens 2 --report r.html --json");
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.code() == Some(1) && log.contains("cannot write r.html"), "{log}");
     assert_eq!(

@@ -55,16 +55,6 @@ impl FileDigest {
         self.key
     }
 
-    /// Whether `path` leads to that very file, as it was. Ask it after loading the weights from there.
-    pub(crate) fn is_of(&self, path: impl AsRef<Path>) -> bool {
-        self.file.is_at(path) && self.is_current()
-    }
-
-    /// Whether [`confirm`](Self::confirm) succeeds.
-    pub(crate) fn is_current(&self) -> bool {
-        self.confirm().is_ok()
-    }
-
     /// Fails if the file has been written since, under whichever name it has now. Call it between
     /// computing blocks and storing them.
     ///
@@ -192,12 +182,12 @@ mod tests {
         let [path, moved] = ["weights", "moved"].map(|name| folder.path().join(name));
         fs::write(&path, "one").unwrap();
         let digest = FileDigest::of(&path, None).unwrap();
-        assert!(digest.is_of(&path) && digest.is_current());
+        assert!(digest.confirm().is_ok());
         fs::rename(&path, &moved).unwrap();
         fs::write(&path, "two").unwrap();
-        assert!(!digest.is_of(&path) && digest.is_current());
+        assert!(digest.confirm().is_ok());
         fs::write(&moved, "three").unwrap();
-        assert!(!digest.is_current());
+        assert!(digest.confirm().is_err());
     }
 
     #[test]
@@ -208,9 +198,9 @@ mod tests {
         let [right, mut wrong] = [(); 2].map(|()| FileDigest::of(&path, None).unwrap());
         // As if the file had been written in a way that nothing showed.
         wrong.key.0[0] ^= 1;
-        assert!(wrong.is_current());
+        assert!(wrong.confirm().is_ok());
         fs::hard_link(&path, folder.path().join("link")).unwrap();
-        assert!(right.is_of(&path));
+        assert!(right.confirm().is_ok());
         assert_eq!(
             [(); 2].map(|()| wrong.confirm().unwrap_err().kind()),
             [ErrorKind::InvalidData; 2]

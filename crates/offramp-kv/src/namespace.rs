@@ -39,11 +39,6 @@ impl Namespace {
         Self { root: hash(Tag::Tenant, &[&self.root.0, salt.as_ref()]), ..*self }
     }
 
-    /// The tokens in a block.
-    pub(crate) fn block_tokens(&self) -> usize {
-        self.block_tokens
-    }
-
     /// The key of each whole block of `tokens`.
     pub fn keys(&self, tokens: &[u32]) -> Vec<Key> {
         let (mut key, mut bytes) = (self.root, Vec::new());

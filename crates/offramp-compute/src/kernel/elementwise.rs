@@ -7,26 +7,34 @@ use crate::InstructionSet;
 
 /// Adds the rows of `values` to `output` in turn, each times its weight. So splitting them changes no bit.
 pub fn add_weighted(weights: &[f32], values: &[f32], output: &mut [f32]) {
-    const WIDTH: usize = 4 * LANES;
-    let columns = output.len();
-    let (groups, tail) = output.as_chunks_mut::<WIDTH>();
     InstructionSet::best().run(
         #[inline(always)]
         || {
-            for (index, group) in groups.iter_mut().enumerate() {
-                let mut sums = *group;
-                for (weight, row) in zip(weights, values.chunks_exact(columns)) {
-                    zip(&mut sums, &row[index * WIDTH..][..WIDTH])
-                        .for_each(|(sum, value)| *sum += weight * value);
-                }
-                *group = sums;
-            }
+            // The wider a group, the more of its additions overlap.
+            let done = add_in_groups::<{ 8 * LANES }>(weights, values, output, 0);
+            let done = add_in_groups::<LANES>(weights, values, output, done);
+            add_in_groups::<1>(weights, values, output, done);
         },
     );
-    for (column, sum) in zip(columns - tail.len().., tail) {
-        *sum = zip(weights, values.chunks_exact(columns))
-            .fold(*sum, |sum, (weight, row)| sum + weight * row[column]);
+}
+
+/// Does that for whole groups of columns from `first` on, and returns where they end.
+#[inline(always)]
+fn add_in_groups<const WIDTH: usize>(
+    weights: &[f32],
+    values: &[f32],
+    output: &mut [f32],
+    mut first: usize,
+) -> usize {
+    let columns = output.len();
+    for group in output[first..].as_chunks_mut::<WIDTH>().0 {
+        let mut sums = *group;
+        for (weight, row) in zip(weights, values.chunks_exact(columns)) {
+            zip(&mut sums, &row[first..][..WIDTH]).for_each(|(sum, value)| *sum += weight * value);
+        }
+        (*group, first) = (sums, first + WIDTH);
     }
+    first
 }
 
 /// Replaces `scores` with the softmax of `scores` times `scale`.

@@ -111,9 +111,8 @@ fn strip<
         }
         let totals = tile::<S, BYTES, DEPTH, VECTORS, TOKENS>(simd, rows.element, weights, inputs);
         for (index, totals) in totals.as_flattened().iter().enumerate() {
-            if first + index < count {
-                output[(first + index) * tokens + token..][..TOKENS].copy_from_slice(totals);
-            }
+            let row = (first + index).min(count - 1);
+            output[row * tokens + token..][..TOKENS].copy_from_slice(totals);
         }
         if !columns.is_multiple_of(LANES) {
             let weights = &weights.as_flattened()[..(VECTORS * DEPTH).min(count - first)];
@@ -177,12 +176,20 @@ fn tile<
             }
         }
     }
-    let (sums, mut totals) = (sums.as_flattened(), [[[0.0; TOKENS]; DEPTH]; VECTORS]);
-    for first in (0..VECTORS * TOKENS).step_by(4) {
-        let four = simd.sums([sums[first], sums[first + 1], sums[first + 2], sums[first + 3]]);
-        for row in 0..DEPTH {
-            for index in 0..4 {
-                totals[(first + index) / TOKENS][row][(first + index) % TOKENS] = four[row][index];
+    let mut totals = [[[0.0; TOKENS]; DEPTH]; VECTORS];
+    if TOKENS == 1 {
+        let four = simd.sums(from_fn(|vector| sums[vector % VECTORS][0]));
+        for vector in 0..VECTORS {
+            for row in 0..DEPTH {
+                totals[vector][row][0] = four[row][vector];
+            }
+        }
+    }
+    for vector in 0..VECTORS {
+        for group in 0..TOKENS / 4 {
+            let four = simd.sums(sums[vector].as_chunks().0[group]);
+            for row in 0..DEPTH {
+                totals[vector][row].as_chunks_mut().0[group] = four[row];
             }
         }
     }

@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 
 use super::args::Args;
 use super::machine::Machine;
-use super::{Kind, Result, STEP, Value, binary, fail, methods, operators, refuse};
+use super::{Kind, Result, STEP, Value, binary, fail, methods, operators, predicates, refuse};
 
 impl<'t> Machine<'t> {
     pub(super) fn eval(&mut self, expr: &'t Expr<'t>) -> Result<Value> {
@@ -125,7 +125,7 @@ impl<'t> Machine<'t> {
 
     fn test(&mut self, node: &'t Test<'t>) -> Result<Value> {
         let (value, args) = (self.eval(&node.expr)?, self.args(&node.args)?);
-        operators::test(node.name, &value, args, self.meter).map(Value::Bool)
+        predicates::test(node.name, &value, args, self.meter).map(Value::Bool)
     }
 
     /// `owner.name`: an attribute, or else an item.

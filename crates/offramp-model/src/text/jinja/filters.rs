@@ -5,7 +5,8 @@ use minijinja::machinery::ast::BinOpKind as Op;
 use super::args::{Args, FALSE, NEEDED, NONE};
 use super::machine::Machine;
 use super::{
-    Kind, Meter, Result, STEP, Value, binary, fail, format, methods, operators, print, refuse,
+    Kind, Meter, Result, STEP, Value, binary, fail, format, methods, operators, predicates, print,
+    refuse,
 };
 use crate::Error;
 
@@ -76,7 +77,9 @@ impl Machine<'_> {
         for item in if value.is_true() { value.items(meter)? } else { Vec::new() } {
             let tested = self.follow(&item, &path, &Value::None)?;
             let holds = match &test {
-                Some(test) => operators::test(test.str(meter)?, &tested, args.copy(meter)?, meter)?,
+                Some(test) => {
+                    predicates::test(test.str(meter)?, &tested, args.copy(meter)?, meter)?
+                }
                 None => tested.is_true(),
             };
             kept.extend((holds == name.starts_with("select")).then_some(item));

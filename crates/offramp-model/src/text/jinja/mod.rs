@@ -15,6 +15,7 @@ mod machine;
 mod methods;
 mod operators;
 mod parse;
+mod predicates;
 mod print;
 mod value;
 
