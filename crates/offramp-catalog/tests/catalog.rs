@@ -157,7 +157,7 @@ fn a_later_version_or_a_document_past_a_limit_is_refused_as_that() {
         (json!({"version": 1, "links": vec![link(0); 2001]}).to_string(), "more than 2000 entries"),
         (json!({"version": 1, "links": [link(33)]}).to_string(), "more than 32 aliases"),
         (" ".repeat((16 << 20) + 1), "limit of 16 MiB"),
-        (json!({"version": 1, "\u{1b}[2J": 0}).to_string(), "unknown field `?[2J`"),
+        (json!({"version": 1, "\u{1b}[2J": 0}).to_string(), r"unknown field `\u{1b}[2J`"),
     ] {
         let error = Catalog::default().overlay(&text).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

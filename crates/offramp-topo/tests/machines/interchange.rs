@@ -35,7 +35,7 @@ fn json_that_contradicts_itself_is_refused() {
             "more links or peers",
         ),
         ("/gpus/1/peer_access", json!([0, 0, 0]), InvalidData, "more links or peers"),
-        ("/numa_nodes/1/cpus", json!("\u{1b}[2J"), InvalidData, "?[2J is not a list"),
+        ("/numa_nodes/1/cpus", json!("\u{1b}[2J"), InvalidData, r"\u{1b}[2J is not a list"),
         ("/numa_nodes/1/id", json!(0), InvalidData, "node 0 is listed twice"),
         ("/numa_nodes/1/cpus", json!("all"), InvalidData, "all is not a list"),
         ("/links/GPU0-NIC0", json!("SYS"), InvalidData, "the rest of the file makes it PIX"),
