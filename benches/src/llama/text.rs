@@ -5,9 +5,9 @@ use offramp_testing::llama::Server;
 use serde_json::{Value, json};
 
 const PAGES: [&str; 3] = [
-    include_str!("../../../docs/scheduler.md"),
-    include_str!("../../../docs/planning.md"),
-    include_str!("../../../docs/kv-cache.md"),
+    include_str!("../../../docs/guides/scheduler.md"),
+    include_str!("../../../docs/guides/planning.md"),
+    include_str!("../../../docs/guides/kv-cache.md"),
 ];
 
 /// The manual's paragraphs, as one model's tokens.

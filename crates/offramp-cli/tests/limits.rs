@@ -1,4 +1,4 @@
-//! Each file that the command reads, past the limits that docs/limits.md states.
+//! Each file that the command reads, past the limits that docs/reference/limits.md states.
 
 #[allow(dead_code, reason = "these tests have a command of their own")]
 mod common;

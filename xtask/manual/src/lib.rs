@@ -6,53 +6,53 @@
 mod readme {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/catalog.md")]
-mod catalog {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/experts.md")]
+#[doc = include_str!("../../../docs/guides/experts.md")]
 mod experts {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/gpu.md")]
+#[doc = include_str!("../../../docs/guides/forecasts.md")]
+mod forecasts {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guides/gpu.md")]
 mod gpu {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/kv-cache.md")]
+#[doc = include_str!("../../../docs/guides/kv-cache.md")]
 mod kv_cache {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/guides/library.md")]
 mod library {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/memory.md")]
-mod memory {}
+#[doc = include_str!("../../../docs/guides/machine.md")]
+mod machine {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/optimizer.md")]
+#[doc = include_str!("../../../docs/guides/optimizer.md")]
 mod optimizer {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/planning.md")]
+#[doc = include_str!("../../../docs/guides/planning.md")]
 mod planning {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/remote.md")]
+#[doc = include_str!("../../../docs/guides/remote.md")]
 mod remote {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/scheduler.md")]
+#[doc = include_str!("../../../docs/guides/scheduler.md")]
 mod scheduler {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/topology.md")]
-mod topology {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/transfers.md")]
-mod transfers {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/valkey.md")]
+#[doc = include_str!("../../../docs/guides/valkey.md")]
 mod valkey {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/reference/memory.md")]
+mod memory {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/reference/transfers.md")]
+mod transfers {}

@@ -7,12 +7,15 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Each page's path from the root, and its text.
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-    let docs = docs.map(|entry| Path::new("docs").join(entry.unwrap().file_name()));
+    let folders = ["docs", "docs/guides", "docs/internals", "docs/reference"].map(Path::new);
+    let docs = folders.into_iter().flat_map(|folder| {
+        let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
+        entries.map(|entry| folder.join(entry.unwrap().file_name()))
+    });
     let names = docs.filter(|name| name.extension() == Some("md".as_ref()));
     let read =
         |name: PathBuf| (name.clone(), fs::read_to_string(Path::new(ROOT).join(name)).unwrap());
-    names.chain(["README.md".into()]).map(read).collect()
+    names.chain(["README.md".into(), "CHANGELOG.md".into()]).map(read).collect()
 }
 
 fn anchors(page: &str) -> impl Iterator<Item = String> {

@@ -1,8 +1,8 @@
 //! The `aarch64` cell: it builds the workspace for Arm, and runs the kernel's tests under emulation.
 
-use std::process::Command;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use offramp_testing::process::complete;
 
 use super::{Outcome, count_passes};
@@ -13,13 +13,16 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 pub(super) fn run() -> Result<Outcome> {
     // candle's matrix library uses half-precision instructions without asking for them.
-    let mut flags = "-Ctarget-feature=+fp16".to_owned();
-    if !has_target(TARGET) {
-        flags += &format!(" --sysroot={}", standard_library()?);
-    }
+    let flags = "-Ctarget-feature=+fp16";
+    let compiler = (!has_target(TARGET)).then(compiler_with_sources).transpose()?;
     let for_arm = |words: &str| {
         let (mut command, prefix) = (cargo(words), "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU");
-        command.args(["--locked", "--target", TARGET]).env(format!("{prefix}_RUSTFLAGS"), &flags);
+        command.args(["--locked", "--target", TARGET]).env(format!("{prefix}_RUSTFLAGS"), flags);
+        if let Some(compiler) = &compiler {
+            command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("RUSTC", compiler);
+        }
+        // Apart, since another compiler would replace what the host's builds share with this one.
+        command.env("CARGO_TARGET_DIR", "target/aarch64").env("CARGO_PROFILE_DEV_DEBUG", "false");
         command.env(format!("{prefix}_LINKER"), "aarch64-linux-gnu-gcc");
         command.env(format!("{prefix}_RUNNER"), "qemu-aarch64 -L /usr/aarch64-linux-gnu");
         command
@@ -28,11 +31,14 @@ pub(super) fn run() -> Result<Outcome> {
     count_passes(&mut for_arm("test --package offramp-compute --lib"))
 }
 
-/// conda-forge's copy, for this very compiler.
-fn standard_library() -> Result<String> {
-    let version = String::from_utf8(Command::new("rustc").arg("--version").output()?.stdout)?;
-    let version = version.split(' ').nth(1).context("rustc gave no version")?;
-    let package = format!("rust-std-{TARGET}={version}");
-    let prefix = conda::environment(&format!("rust-std-{version}"), &[&package], "lib/rustlib")?;
-    Ok(prefix.display().to_string())
+/// conda-forge's, which builds the standard library for Arm where rustup cannot fetch it.
+fn compiler_with_sources() -> Result<PathBuf> {
+    let version = env!("CARGO_PKG_RUST_VERSION");
+    let packages = ["rust", "rust-src"].map(|name| format!("{name}={version}"));
+    let prefix = conda::environment(
+        "rust-with-sources",
+        &packages.each_ref().map(String::as_str),
+        "bin/rustc",
+    )?;
+    Ok(prefix.join("bin/rustc"))
 }

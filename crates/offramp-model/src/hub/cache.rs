@@ -1,4 +1,4 @@
-//! One model's part of the Hugging Face cache. `docs/downloads.md` draws the layout.
+//! One model's part of the Hugging Face cache. `docs/reference/downloads.md` draws the layout.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata, TryLockError};

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::error::require;
 
 /// The parts of the variance of an expert's score that never change, and that drift. The rest is new
-/// for each token. These and the persistence are fitted to real routers: see docs/experts.md.
+/// for each token. These and the persistence are fitted to real routers: see docs/benchmarks.md.
 const SKEW: f32 = 0.4;
 const DRIFT: f32 = 0.2;
 /// The part of the drift that one token hands to the next.
