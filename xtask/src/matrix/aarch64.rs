@@ -20,6 +20,8 @@ pub(super) fn run() -> Result<Outcome> {
         command.args(["--locked", "--target", TARGET]).env(format!("{prefix}_RUSTFLAGS"), flags);
         if let Some(compiler) = &compiler {
             command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("RUSTC", compiler);
+            // It would otherwise load the libraries of the toolchain that started xtask.
+            command.env_remove("LD_LIBRARY_PATH");
         }
         // Apart, since another compiler would replace what the host's builds share with this one.
         command.env("CARGO_TARGET_DIR", "target/aarch64").env("CARGO_PROFILE_DEV_DEBUG", "false");
