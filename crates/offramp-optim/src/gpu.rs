@@ -38,7 +38,7 @@ pub(crate) struct Traffic {
 }
 
 impl Values<'_> {
-    /// `len` values at `address` on the optimizer's [GPU](Builder::gpu).
+    /// `len` values at `address` on the optimizer's [GPU](crate::Builder::gpu).
     ///
     /// # Safety
     ///

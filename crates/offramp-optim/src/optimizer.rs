@@ -8,7 +8,7 @@ use crate::kernel::Kernel;
 use crate::parameter::Entry;
 use crate::{Error, Rule, ValuesMut};
 
-/// Updates parameters, with its state in a [`Runtime`]. Dropping it frees that state.
+/// Updates parameters, with its state in a [`Runtime`](offramp_sched::Runtime). Dropping it frees that state.
 ///
 /// Calls take one array for each parameter, in the order that it was [built](crate::Builder::build) with.
 /// [`step_subset`](Self::step_subset) and its like take only some, by their indices in that order.

@@ -3,7 +3,7 @@ use std::thread;
 
 use crate::{Engine, Error, Job};
 
-/// Copies between [`HostStore`]s on a thread of its own.
+/// Copies between [`HostStore`](crate::HostStore)s on a thread of its own.
 #[derive(Debug)]
 pub struct HostEngine {
     jobs: mpsc::Sender<Vec<Job>>,

@@ -63,7 +63,7 @@ pub enum StoreKind {
 /// not change, and its capacity from there must be device memory that nothing else uses. A store
 /// that is named `cuda:N` must be on that GPU.
 pub unsafe trait DeviceMemory {
-    /// The device's address of the store's first byte, which should be a multiple of [`DEVICE_ALIGNMENT`].
+    /// The device's address of the store's first byte, which should be a multiple of [`DEVICE_ALIGNMENT`](crate::DEVICE_ALIGNMENT).
     fn address(&self) -> u64;
 
     /// The whole store as a dma-buf, for another device to register. An error says why not.
