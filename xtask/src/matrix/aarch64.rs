@@ -12,12 +12,10 @@ use crate::conda;
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 pub(super) fn run() -> Result<Outcome> {
-    // candle's matrix library uses half-precision instructions without asking for them.
-    let flags = "-Ctarget-feature=+fp16";
     let compiler = (!has_target(TARGET)).then(compiler_with_sources).transpose()?;
     let for_arm = |words: &str| {
         let (mut command, prefix) = (cargo(words), "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU");
-        command.args(["--locked", "--target", TARGET]).env(format!("{prefix}_RUSTFLAGS"), flags);
+        command.args(["--locked", "--target", TARGET]);
         if let Some(compiler) = &compiler {
             command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("RUSTC", compiler);
             // It would otherwise load the libraries of the toolchain that started xtask.
