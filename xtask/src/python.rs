@@ -23,9 +23,9 @@ pub(crate) fn bytecode_folder() -> Result<PathBuf> {
     Ok(path::absolute(FOLDER)?.join(BYTECODE))
 }
 
-/// Puts the tests' version of pytest in `folder`. It is plain Python, for 3.11 and later.
+/// Puts the tests' version of pytest in `folder`. It is plain Python, with what 3.10 lacks for it.
 pub(crate) fn install_pytest(python: &Path, folder: &Path) -> Result<()> {
-    let mut install = pip(python, "install --no-compile pytest --constraint");
+    let mut install = pip(python, "install --no-compile pytest exceptiongroup tomli --constraint");
     complete(install.arg(REQUIREMENTS).arg("--target").arg(folder))
 }
 

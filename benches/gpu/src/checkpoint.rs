@@ -1,10 +1,11 @@
-//! A Llama with random bfloat16 weights, so that the benchmark needs no network.
+//! A Llama with random weights, so that the benchmark needs no network.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use offramp_compute::DType;
 use serde_json::{Map, json};
 
 const VOCABULARY: usize = 32_000;
@@ -17,7 +18,7 @@ const WEIGHT_EXPONENT: u16 = 0x3C80;
 const SIGN_AND_FRACTION: u16 = 0x807F;
 
 /// Writes a model of this width into `folder`, and returns the bytes of its weights.
-pub(crate) fn write(folder: &Path, hidden: usize) -> Result<u64> {
+pub(crate) fn write(folder: &Path, hidden: usize, dtype: DType) -> Result<u64> {
     let (heads, keys, wide) = (hidden / HEAD_SIZE, hidden / HEADS_FOR_EACH_KV_HEAD, 4 * hidden);
     let config = json!({
         "model_type": "llama", "architectures": ["LlamaForCausalLM"], "dtype": "bfloat16",
@@ -51,8 +52,8 @@ pub(crate) fn write(folder: &Path, hidden: usize) -> Result<u64> {
     let (mut header, mut end) = (Map::new(), 0);
     header.insert("__metadata__".into(), json!({"format": "pt"}));
     for (name, shape) in &tensors {
-        let offsets = [end, end + 2 * shape.iter().product::<usize>()];
-        let entry = json!({"dtype": "BF16", "shape": shape, "data_offsets": offsets});
+        let offsets = [end, end + dtype.bytes() * shape.iter().product::<usize>()];
+        let entry = json!({"dtype": dtype.name(), "shape": shape, "data_offsets": offsets});
         header.insert(format!("{name}.weight"), entry);
         end = offsets[1];
     }
@@ -67,6 +68,10 @@ pub(crate) fn write(folder: &Path, hidden: usize) -> Result<u64> {
         for value in bytes.as_chunks_mut().0 {
             let weight = u16::from_le_bytes(*value) & SIGN_AND_FRACTION | WEIGHT_EXPONENT;
             *value = if shape.len() == 1 { ONE } else { weight }.to_le_bytes();
+        }
+        if dtype != DType::BF16 {
+            let drawn = std::mem::take(&mut bytes);
+            DType::BF16.widen(&drawn).for_each(|value| dtype.narrow(value, &mut bytes));
         }
         file.write_all(&bytes)?;
     }

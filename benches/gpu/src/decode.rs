@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use offramp_compute::DType;
 use serde_json::{Map, Value, json};
 
 use crate::checkpoint;
@@ -54,7 +55,8 @@ pub(crate) fn measure(
     notes: &mut Map<String, Value>,
 ) -> Result<Vec<String>> {
     let (folder, start) = (tempfile::tempdir()?, Instant::now());
-    let weight_bytes = checkpoint::write(folder.path(), 256 * usize::from(options.width))?;
+    let weight_bytes =
+        checkpoint::write(folder.path(), 256 * usize::from(options.width), DType::BF16)?;
     let deadline = start + Duration::from_secs(options.seconds);
     let contest = Contest { options, folder: folder.path(), weight_bytes, deadline };
     let mut add = |name: &str, value: Option<f64>| {
@@ -65,6 +67,10 @@ pub(crate) fn measure(
     };
     let rate = |report: &Value| report["median_seconds_per_token"].as_f64().map(f64::recip);
 
+    if options.offramp.is_some() {
+        let agreement = contest.against_the_cpu();
+        notes.insert("agrees_with_cpu".into(), agreement.unwrap_or_else(refused));
+    }
     let (mut resident, mut outcomes) = (Value::Null, [Ok(()), Ok(()), Ok(())]);
     for _ in 0..ROUNDS {
         let [ours, torch, peer] = outcomes;
@@ -90,15 +96,40 @@ pub(crate) fn measure(
         outcomes = [ours, torch, peer];
     }
     if outcomes[0].is_ok() {
-        let limited = contest.under_a_memory_limit();
-        let limited =
-            limited.unwrap_or_else(|cause| json!({"holds": false, "reason": format!("{cause:#}")}));
-        notes.insert("memory_limit".into(), limited);
+        notes.insert("memory_limit".into(), contest.under_a_memory_limit().unwrap_or_else(refused));
     }
     Ok(outcomes.into_iter().filter_map(Result::err).map(|cause| format!("{cause:#}")).collect())
 }
 
+fn refused(cause: anyhow::Error) -> Value {
+    json!({"holds": false, "reason": format!("{cause:#}")})
+}
+
 impl Contest<'_> {
+    /// Runs small models on both devices, with split matrices and prompts of more than one pass.
+    ///
+    /// In float32 every token must be the CPU's. Sixteen bits may round a close choice the other way,
+    /// so there the first token must be the CPU's for two prompts in three.
+    fn against_the_cpu(&self) -> Result<Value> {
+        let mut result = json!({"holds": true});
+        for (dtype, prompts, tokens, least) in
+            [(DType::F32, 1, 8, 1), (DType::BF16, 3, 1, 2), (DType::F16, 3, 1, 2)]
+        {
+            let (folder, mut equal) = (tempfile::tempdir()?, 0);
+            checkpoint::write(folder.path(), 256, dtype)?;
+            for prompt in 1..=prompts {
+                let ids =
+                    Vec::from_iter((0..600).map(|at| (at * 13 * prompt).to_string())).join(",");
+                let on = |device| self.run(folder.path(), &ids, tokens, &[device, "--budget=25%"]);
+                equal +=
+                    usize::from(on("--device=cpu")?["tokens"] == on("--device=cuda")?["tokens"]);
+            }
+            result[dtype.name()] = json!(format!("{equal} of {prompts} prompts"));
+            result["holds"] = json!(result["holds"] == true && equal >= least);
+        }
+        Ok(result)
+    }
+
     /// Like the peer, it has every weight in RAM.
     fn in_ram(&self, budget: &str) -> Result<Value> {
         self.offramp(budget, &format!("--host-budget={}", 3 * self.weight_bytes / 2))
@@ -118,12 +149,26 @@ impl Contest<'_> {
     }
 
     fn offramp(&self, budget: &str, host: &str) -> Result<Value> {
+        self.run(
+            self.folder,
+            &PROMPT.join(","),
+            TIMED_TOKENS + 1,
+            &["--device=cuda", host, "--budget", budget],
+        )
+    }
+
+    fn run(
+        &self,
+        model: &Path,
+        prompt_ids: &str,
+        tokens: usize,
+        options: &[&str],
+    ) -> Result<Value> {
         let program = self.options.offramp.as_ref();
         let program = program.context("there is no build with candle's kernels")?;
         let mut command = self.command(program.as_os_str());
-        command.arg("run").arg(self.folder).args(["--json", "--device=cuda", "--ignore-eos", host]);
-        command.args(["--budget", budget, "--prompt-ids", &PROMPT.join(",")]);
-        command.arg(format!("--tokens={}", TIMED_TOKENS + 1));
+        command.arg("run").arg(model).args(["--json", "--ignore-eos"]).args(options);
+        command.args(["--prompt-ids", prompt_ids]).arg(format!("--tokens={tokens}"));
         let folders = [env::var_os("LD_LIBRARY_PATH"), self.options.libraries.clone()];
         let folders = Vec::from_iter(folders.into_iter().flatten().filter(|list| !list.is_empty()));
         report_of("offramp", command.env("LD_LIBRARY_PATH", folders.join(OsStr::new(":"))))
@@ -173,6 +218,7 @@ mod tests {
             cp -rn "$2" "$0.model"
             case "$*" in *memory=1\ *) echo "the smallest that works is 100 bytes" >&2; exit 1 ;; esac
             case "$*" in *25%*) time=0.5 token=1 ;; *) time=0.1 token=2 ;; esac
+            case "$*" in *cpu*) token=3 ;; esac
             echo "{\"median_seconds_per_token\": $time, \"peak_resident_bytes\": 300000000, \"tokens\": [$token]}""#;
         fs::write(&program, script).unwrap();
         fs::set_permissions(&program, Permissions::from_mode(0o700)).unwrap();
@@ -188,6 +234,10 @@ mod tests {
         let medians = json!({"decode 100% tokens/s": 10.0, "decode 25% tokens/s": 2.0});
         assert_eq!(samples.results(&crate::FIGURES), json!({"figures": {}, "medians": medians}));
         assert_eq!(notes["equals_resident_run"], false);
+        assert!(
+            notes["agrees_with_cpu"]["holds"] == false
+                && notes["agrees_with_cpu"]["F16"] == "0 of 3 prompts"
+        );
         let model = Checkpoint::open(folder.path().join("offramp.model"), IoMode::default());
         assert_eq!(model.unwrap().tensors().len(), 3 + 16 * 9);
     }

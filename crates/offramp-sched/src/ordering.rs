@@ -25,7 +25,7 @@ struct LateFence {
     serial: u64,
     stream: Arc<dyn Stream>,
     /// Locked while it is recorded, so that whoever finds it empty knows that it will cover their work.
-    recorded: Mutex<Option<Result<Arc<dyn Fence>, Error>>>,
+    recorded: Mutex<Option<Arc<dyn Fence>>>,
 }
 
 impl LeaseStream {
@@ -60,7 +60,7 @@ impl LeaseStream {
     }
 }
 
-/// `fence` as its device knows it. One that cannot be recorded stays, and fails whoever waits for it.
+/// `fence` as its device knows it. One that cannot be recorded stays, and whoever waits for it tries again.
 pub(crate) fn recorded(fence: Arc<dyn Fence>) -> Arc<dyn Fence> {
     LateFence::of(&*fence).and_then(|late| late.record().ok()).unwrap_or(fence)
 }
@@ -70,8 +70,11 @@ impl LateFence {
         (fence as &dyn Any).downcast_ref()
     }
 
+    /// A refusal is not remembered, since recording later still is safe.
     fn record(&self) -> Result<Arc<dyn Fence>, Error> {
-        self.recorded.lock().get_or_insert_with(|| self.stream.record()).clone()
+        let mut recorded = self.recorded.lock();
+        let fence = recorded.clone().map_or_else(|| self.stream.record(), Ok)?;
+        Ok(recorded.insert(fence).clone())
     }
 }
 

@@ -39,6 +39,7 @@ pub(crate) fn run(folder: &Path, on_standin: bool, deadline: Instant) -> Result<
     }
     for (name, holds) in [
         ("equals_resident_run", &results["equals_resident_run"]),
+        ("agrees_with_cpu", &results["agrees_with_cpu"]["holds"]),
         ("memory_limit", &results["memory_limit"]["holds"]),
     ] {
         holds.as_bool().into_iter().for_each(|holds| outcome.check(name, holds, &results[name]));

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 
@@ -22,7 +22,7 @@ use crate::outcome::{Outcome, Status};
 #[derive(Parser)]
 #[command(name = "run")]
 struct Options {
-    /// The result file, which is written again after each part
+    /// The result file. It is replaced, and written again after each part
     #[arg(default_value = "offramp-gpu.json")]
     report: PathBuf,
     /// Run only this part, which then has the time of all. May be repeated
@@ -48,6 +48,11 @@ const PARTS: [(Part, u64); 4] =
 fn main() -> Result<ExitCode> {
     let (options, start, program) = (Options::parse(), Instant::now(), env::current_exe()?);
     let folder = program.parent().context("this program is in no folder")?;
+    // A stand-in's result must never pass for a card's.
+    ensure!(
+        options.standin || !is_on_the_standin(),
+        "the stand-in driver is in LD_LIBRARY_PATH: give --standin"
+    );
     let mut report =
         json!({"driver": if options.standin { "stand-in" } else { "NVIDIA" }, "parts": {}});
     let save = |report: &serde_json::Value| {
@@ -72,6 +77,13 @@ fn main() -> Result<ExitCode> {
         save(&report)?;
     }
     Ok(if all_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn is_on_the_standin() -> bool {
+    let folders = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let driver =
+        env::split_paths(&folders).find_map(|folder| fs::read(folder.join("libcuda.so.1")).ok());
+    driver.is_some_and(|bytes| bytes.windows(12).any(|name| name == b"Stand-in GPU"))
 }
 
 impl Part {

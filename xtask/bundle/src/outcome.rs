@@ -62,6 +62,15 @@ impl Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { passed, failed, not_run, .. } = self;
         write!(f, "{passed} passed, {} failed, {} not run", failed.len(), not_run.len())?;
-        failed.keys().try_for_each(|name| write!(f, "\n  failed: {name}"))
+        for (word, checks) in [("failed", failed), ("not run", not_run)] {
+            for (name, finding) in checks {
+                // The status of the program that failed comes last, after the cause.
+                let cause = finding
+                    .lines()
+                    .rfind(|line| !line.is_empty() && !line.starts_with("exit status"));
+                write!(f, "\n  {word}: {name}: {}", cause.unwrap_or_default())?;
+            }
+        }
+        Ok(())
     }
 }

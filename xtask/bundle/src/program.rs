@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// How many lines of a failure's output are kept.
 const KEPT_LINES: usize = 60;
@@ -25,7 +25,9 @@ pub(crate) fn until(deadline: Instant, program: impl AsRef<OsStr>) -> Command {
 }
 
 pub(crate) fn run(command: &mut Command) -> Result<Ended> {
-    let ended = command.output()?;
+    let ended = command
+        .output()
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let [output, log] =
         [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it).into_owned());
     let status = if ended.status.success() { String::new() } else { ended.status.to_string() };

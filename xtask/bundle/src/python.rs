@@ -11,6 +11,8 @@ use anyhow::Result;
 use crate::outcome::Outcome;
 use crate::program::{self, Ended, until};
 
+/// The part fails without these tests.
+const NEEDS_A_CARD: &str = "test_cuda.py";
 const MOST_AT_ONCE: usize = 6;
 /// The bundle's pytest comes last, so that it hides none of the host's packages.
 const PYTEST: &str =
@@ -32,7 +34,7 @@ pub(crate) fn run(folder: &Path, on_standin: bool, deadline: Instant) -> Result<
     let mut files = files.collect::<Result<Vec<PathBuf>>>()?;
     files.retain(|file| name_of(file).starts_with("test_"));
     // The last goes first, and that one needs a card most.
-    files.sort_by_key(|file| name_of(file) == "test_cuda.py");
+    files.sort_by_key(|file| name_of(file) == NEEDS_A_CARD);
     let (files, outcome) = (Mutex::new(files), Mutex::new(Outcome::default()));
     let work = || {
         while let Some(file) = { files.lock().expect("no worker panics").pop() } {
@@ -83,7 +85,7 @@ fn read(file: &str, ended: &Ended) -> Outcome {
         lines().rfind(|line| line.contains("ModuleNotFoundError")).filter(|it| !is_ours(it));
     let has_none_chosen = lines().any(|line| line.contains(" deselected / 0 selected"));
     match missing {
-        Some(line) if outcome.passed == 0 && outcome.failed.is_empty() => {
+        Some(line) if outcome.passed == 0 && outcome.failed.is_empty() && file != NEEDS_A_CARD => {
             outcome.not_run.insert(file.into(), line.trim_start_matches(['E', ' ']).into());
         }
         _ if ended.succeeded || has_none_chosen => {}
@@ -115,6 +117,9 @@ mod tests {
         let outcome = of("E   ModuleNotFoundError: No module named 'diffusers'");
         assert!(outcome.failed.is_empty() && outcome.not_run["test_a.py"].ends_with("'diffusers'"));
         assert_eq!(of("E   ModuleNotFoundError: No module named 'offramp'").failed.len(), 1);
+        let without =
+            Ended { succeeded: false, output: "ModuleNotFoundError".into(), log: String::new() };
+        assert_eq!(read(NEEDS_A_CARD, &without).failed.len(), 1);
         assert!(of("collected 4 items / 4 deselected / 0 selected").failed.is_empty());
     }
 }

@@ -122,6 +122,8 @@ impl Decoder {
                 for list in 0..2 * layers {
                     context.on_device.append(list, context.tokens, &all.get(list)?)?;
                 }
+                // The context may go on on another thread, and so on another stream.
+                device.synchronize()?;
             }
             None if let Some(pages) = &mut context.pages => {
                 let (lists, row, before) = (2 * layers * kv_heads, 4 * head_size, context.tokens);

@@ -80,6 +80,8 @@ impl Matrix {
         let mut values = vec![0.0; self.columns()];
         self.gather(0..1, &mut values)?;
         let values = Tensor::new(values, device)?.to_dtype(self.working_type())?;
+        // Another thread may read it, on a stream that does not wait for this one.
+        device.synchronize()?;
         Ok(copy.get_or_init(|| values))
     }
 

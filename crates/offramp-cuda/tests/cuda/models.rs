@@ -184,4 +184,16 @@ mod cuda_standin {
         model.check(&model.runtime.acquire([next.read()]).unwrap(), 0, 2);
         model.check(&sums, 0, 1);
     }
+
+    #[test]
+    #[ignore = "needs the stand-in driver"]
+    fn a_late_event_that_is_refused_once_costs_nothing() {
+        let (standin, model) = (StandIn::take(), Model::new(2, [1, 2]));
+        for _ in 0..2 {
+            drop(model.runtime.acquire([model.weights[0].read()]).unwrap());
+        }
+        const OUT_OF_MEMORY: i32 = 2;
+        standin.fail("cuEventRecord", 0, OUT_OF_MEMORY);
+        model.check(&model.runtime.acquire([model.weights[1].read()]).unwrap(), 0, 1);
+    }
 }

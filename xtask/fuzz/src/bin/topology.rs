@@ -38,7 +38,9 @@ fn check_queries(topology: &Topology) {
         for to in devices() {
             assert_eq!(topology.link_type(from, to), topology.link_type(to, from));
             for hop in topology.path(from, to).unwrap().hops {
-                assert!(topology.sharing(&hop).iter().all(|&user| topology.location(user).is_some()));
+                assert!(
+                    topology.sharing(&hop).iter().all(|&user| topology.location(user).is_some())
+                );
             }
         }
         assert!(topology.best_node(from).is_none_or(|it| topology.numa_node(it.value).is_some()));
