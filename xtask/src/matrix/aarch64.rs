@@ -16,6 +16,8 @@ pub(super) fn run() -> Result<Outcome> {
     let for_arm = |words: &str| {
         let (mut command, prefix) = (cargo(words), "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU");
         command.args(["--locked", "--target", TARGET]);
+        // Unoptimised, candle's matrix library has half-precision instructions that it does not ask for.
+        command.env(format!("{prefix}_RUSTFLAGS"), "-Ctarget-feature=+fp16");
         if let Some(compiler) = &compiler {
             command.arg("-Zbuild-std").env("RUSTC_BOOTSTRAP", "1").env("RUSTC", compiler);
             // It would otherwise load the libraries of the toolchain that started xtask.

@@ -34,6 +34,7 @@ pub(super) const LEAKING: &[(&str, &str)] = &[
     ("a_kernels_fault_fails_every_later_lease", QUARANTINE),
     ("a_sticky_error_fails_everything_pending_once", QUARANTINE),
     ("late_bytes_never_land_in_a_reused_buffer", "it forgets a ticket"),
+    ("no_thread_calls_the_driver_once_it_has_shut_down", "it exits with copies in flight"),
     (
         "locked_memory_is_locked_until_it_is_dropped_and_a_child_cannot_undo_that",
         "a forked child leaves its parent's registrations alone",
