@@ -45,7 +45,7 @@ pub(crate) fn run(options: &Options, json: bool) -> Result<()> {
         "the packages"
     };
     let report = run_the_main_job(prefix.path())?;
-    try_exec(prefix.path(), !options.install)?;
+    try_exec(prefix.path(), (!options.install).then_some(LIBRARY))?;
     let wheel = try_the_wheel(options.release)?;
     match json {
         true => println!("{}", json!({"built_from": source, "run": report, "wheel": wheel})),
@@ -168,13 +168,13 @@ fn as_a_plain_user(prefix: &Path, words: &str) -> Result<Command> {
     Ok(job)
 }
 
-/// `offramp exec` has to load the library, or to say how that is installed.
-fn try_exec(prefix: &Path, has_library: bool) -> Result<()> {
+/// `offramp exec` has to load the library from its place in the prefix, or to say how that is installed.
+fn try_exec(prefix: &Path, library: Option<&str>) -> Result<()> {
     let output = as_a_plain_user(prefix, "exec -- cat /proc/self/maps")?.output()?;
     let [maps, log] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    let passed = match has_library {
-        true => output.status.success() && maps.contains(LIBRARY) && log.is_empty(),
-        false => output.status.code() == Some(1) && log.contains("cargo xtask install"),
+    let passed = match library {
+        Some(path) => output.status.success() && maps.contains(path) && log.is_empty(),
+        None => output.status.code() == Some(1) && log.contains("cargo xtask install"),
     };
     ensure!(passed, "`offramp exec` ended with {}, and said: {log}", output.status);
     Ok(())
@@ -192,7 +192,7 @@ fn try_the_wheel(release: bool) -> Result<String> {
     complete(pip(&python, "install --no-index").arg(wheel.path()))?;
     complete(Command::new(&python).args(["-c", "import offramp"]).current_dir(&prefix))?;
     run_the_main_job(prefix.path())?;
-    try_exec(prefix.path(), true)?;
+    try_exec(prefix.path(), Some("bin/libofframp_preload.so"))?;
     Ok(wheel.file_name().to_string_lossy().into())
 }
 

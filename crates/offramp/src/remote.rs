@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use offramp_mr::Registrar;
 
+#[cfg(feature = "valkey")]
 use crate::Error;
 
 /// A server that lends memory. Each back end's client converts into it.
