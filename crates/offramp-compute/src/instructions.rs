@@ -3,7 +3,7 @@
 use std::env;
 use std::sync::LazyLock;
 
-/// Names the widest set that may be used, so that a narrower one can be measured.
+/// Names the set to use, so that one narrower than the widest can be measured.
 const VARIABLE: &str = "OFFRAMP_INSTRUCTIONS";
 
 /// SIMD instructions that this processor has.

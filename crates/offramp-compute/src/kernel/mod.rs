@@ -97,6 +97,9 @@ mod tests {
                     for (input, result) in zip(inputs.chunks(columns), results) {
                         let wanted = by_definition(row, input, is_fused);
                         assert_eq!(result.to_bits(), wanted.to_bits(), "{set:?}, case {case}");
+                        let exact: f64 =
+                            zip(row, input).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
+                        assert!((f64::from(*result) - exact).abs() < 1e-5, "{set:?}, case {case}");
                     }
                 }
             }
