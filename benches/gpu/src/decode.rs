@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use offramp_compute::DType;
+use offramp_testing::process::until;
 use serde_json::{Map, Value, json};
 
 use crate::checkpoint;
@@ -166,7 +167,7 @@ impl Contest<'_> {
     ) -> Result<Value> {
         let program = self.options.offramp.as_ref();
         let program = program.context("there is no build with candle's kernels")?;
-        let mut command = self.command(program.as_os_str());
+        let mut command = until(self.deadline, program);
         command.arg("run").arg(model).args(["--json", "--ignore-eos"]).args(options);
         command.args(["--prompt-ids", prompt_ids]).arg(format!("--tokens={tokens}"));
         let folders = [env::var_os("LD_LIBRARY_PATH"), self.options.libraries.clone()];
@@ -177,17 +178,10 @@ impl Contest<'_> {
     /// For a budget, `PYTHONPATH` or the interpreter must have the Python package.
     fn transformers(&self, engine: &str) -> Result<Value> {
         let python = self.options.python.clone().or_else(|| env::var_os("OFFRAMP_PEER_PYTHON"));
-        let mut command = self.command(&python.unwrap_or("python3".into()));
+        let mut command = until(self.deadline, python.unwrap_or("python3".into()));
         command.args(["-c", PEER]).arg(self.folder).args([engine, "--gpu", "--prompt-ids"]);
         let name = format!("transformers with {engine}");
         report_of(&name, command.args(PROMPT).arg(format!("--tokens={TIMED_TOKENS}")))
-    }
-
-    fn command(&self, program: &OsStr) -> Command {
-        let seconds = self.deadline.saturating_duration_since(Instant::now()).as_secs().max(1);
-        let mut command = Command::new("timeout");
-        command.args(["--verbose", "--kill-after=2", &seconds.to_string()]).arg(program);
-        command
     }
 }
 

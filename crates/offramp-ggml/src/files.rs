@@ -1,8 +1,9 @@
 //! From an address in the program's mapping of a model to its place in the files.
 
+use std::iter::zip;
 use std::ops::Range;
 
-use offramp_transfer::{ALIGNMENT, SourceFile};
+use offramp_transfer::{DiskStore, SourceFile};
 
 /// The mapped files. Their bytes are numbered as in one store over all of them.
 #[derive(Debug, Default)]
@@ -32,11 +33,8 @@ impl Files {
 
     fn number(&mut self) {
         self.mappings.sort_by_key(|mapping| mapping.address);
-        let mut next = 0;
-        for mapping in &mut self.mappings {
-            mapping.base = next;
-            next += mapping.file.len_bytes().next_multiple_of(ALIGNMENT);
-        }
+        let starts = DiskStore::starts_of(self.sources());
+        zip(&mut self.mappings, starts).for_each(|(mapping, start)| mapping.base = start);
     }
 
     /// The range in the store of the `len` bytes at `address`, if they are all in one file.

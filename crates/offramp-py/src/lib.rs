@@ -32,7 +32,10 @@ mod native {
     #[pymodule_export]
     use crate::runtime::Runtime;
     #[pymodule_export]
-    use crate::sizes::{default_memory_bytes, free_memory_bytes, parse_budget};
+    use crate::sizes::{
+        default_chunk_bytes, default_gpu_memory_bytes, default_memory_bytes, free_memory_bytes,
+        parse_budget,
+    };
     #[pymodule_export]
     use crate::temporary::temporary_bytes;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use offramp::sched::{Runtime, SourceId, TensorId};
-use offramp::transfer::{ALIGNMENT, SourceFile};
+use offramp::transfer::{DiskStore, SourceFile};
 use pyo3::prelude::*;
 
 use crate::error::{invalid, raised};
@@ -48,12 +48,8 @@ pub(crate) fn registered(pieces: &[Bound<'_, Piece>]) -> PyResult<Vec<Arc<Regist
 impl Source {
     pub(crate) fn new(runtime: &offramp::Runtime, files: &[SourceFile]) -> PyResult<Self> {
         let id = runtime.attach_files(files).map_err(raised)?;
-        let bases = files.iter().scan(0, |next, file| {
-            let base = *next;
-            *next += file.len_bytes().next_multiple_of(ALIGNMENT);
-            Some(base)
-        });
-        let attached = Attached { runtime: Runtime::clone(runtime), id, bases: bases.collect() };
+        let attached =
+            Attached { runtime: Runtime::clone(runtime), id, bases: DiskStore::starts_of(files) };
         Ok(Self(Unforked::new(Arc::new(attached))))
     }
 }

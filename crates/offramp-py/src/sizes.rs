@@ -1,4 +1,4 @@
-//! Budgets as people type them, and this machine's memory.
+//! Budgets as people type them, their defaults, and this machine's memory.
 
 use offramp::Budget;
 use pyo3::prelude::*;
@@ -23,6 +23,16 @@ pub(crate) fn parse_budget(text: &str) -> PyResult<Size> {
 #[pyfunction]
 pub(crate) fn default_memory_bytes() -> Option<u64> {
     offramp::default_memory_bytes()
+}
+
+#[pyfunction]
+pub(crate) fn default_gpu_memory_bytes(free_bytes: u64) -> u64 {
+    offramp::default_gpu_memory_bytes(free_bytes)
+}
+
+#[pyfunction]
+pub(crate) fn default_chunk_bytes(budget_bytes: u64) -> u64 {
+    offramp::optim::Builder::default_chunk_bytes(budget_bytes)
 }
 
 #[pyfunction]

@@ -1,12 +1,18 @@
 //! Dividing a GPU's memory, and sizing the host's behind it.
 
 use crate::free_memory::Free;
-use crate::sizing::{Margin, Needs};
+use crate::sizing::{Margin, Needs, default_bytes};
 
 /// cuBLAS and the loaded kernels take their part of this too.
 pub(crate) const GPU_MARGIN: Margin = (8, 1 << 30);
 /// The host memory that a model needs beyond what is kept there, for four of the largest blocks to pass through.
 const STAGING_BYTES: u64 = 512 << 20;
+
+/// What Offramp takes of a GPU's `free_bytes` when no size is given: all but an eighth or 1 GiB,
+/// whichever is more, and at least a quarter.
+pub fn default_gpu_memory_bytes(free_bytes: u64) -> u64 {
+    default_bytes(free_bytes, GPU_MARGIN)
+}
 
 /// What is `free` once a sequence has its `bytes`. One that cannot fit leaves the weights a quarter.
 pub(crate) fn beside_sequence(free: Free, bytes: u64) -> Free {

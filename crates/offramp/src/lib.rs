@@ -31,6 +31,8 @@ pub use builder::Builder;
 pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use free_memory::usable_memory_bytes;
+#[cfg(feature = "cuda")]
+pub use gpu_shares::default_gpu_memory_bytes;
 #[cfg(feature = "candle")]
 pub use loading::Model;
 #[cfg(feature = "candle")]

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use offramp_testing::process::until;
 use serde_json::Value;
 
 use crate::outcome::Outcome;
-use crate::program::{self, until};
-use crate::python;
+use crate::{program, python};
 
 /// What the link's figures take before the decoding starts, and a little to end in.
 const LINK_TIME: Duration = Duration::from_secs(60);

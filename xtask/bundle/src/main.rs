@@ -14,6 +14,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
+use offramp_testing::cuda::StandIn;
 use serde_json::json;
 
 use crate::outcome::{Outcome, Status};
@@ -50,7 +51,7 @@ fn main() -> Result<ExitCode> {
     let folder = program.parent().context("this program is in no folder")?;
     // A stand-in's result must never pass for a card's.
     ensure!(
-        options.standin || !is_on_the_standin(),
+        options.standin || !StandIn::is_loaded(),
         "the stand-in driver is in LD_LIBRARY_PATH: give --standin"
     );
     let mut report =
@@ -77,13 +78,6 @@ fn main() -> Result<ExitCode> {
         save(&report)?;
     }
     Ok(if all_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn is_on_the_standin() -> bool {
-    let folders = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let driver =
-        env::split_paths(&folders).find_map(|folder| fs::read(folder.join("libcuda.so.1")).ok());
-    driver.is_some_and(|bytes| bytes.windows(12).any(|name| name == b"Stand-in GPU"))
 }
 
 impl Part {

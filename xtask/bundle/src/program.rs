@@ -1,8 +1,6 @@
 //! Running a program that may crash or hang.
 
-use std::ffi::OsStr;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,15 +11,6 @@ pub(crate) struct Ended {
     pub(crate) succeeded: bool,
     pub(crate) output: String,
     pub(crate) log: String,
-}
-
-/// A command that is stopped at `deadline`, with all that it has started.
-pub(crate) fn until(deadline: Instant, program: impl AsRef<OsStr>) -> Command {
-    let seconds = deadline.saturating_duration_since(Instant::now()).as_secs_f64().max(0.01);
-    let mut command = Command::new("timeout");
-    command.args(["--verbose", "--kill-after=2", &format!("{seconds:.2}")]).arg(program);
-    command.stdin(Stdio::null());
-    command
 }
 
 pub(crate) fn run(command: &mut Command) -> Result<Ended> {

@@ -7,9 +7,10 @@ use std::time::Instant;
 use std::{env, fs, thread};
 
 use anyhow::Result;
+use offramp_testing::process::until;
 
 use crate::outcome::Outcome;
-use crate::program::{self, Ended, until};
+use crate::program::{self, Ended};
 
 /// The part fails without these tests.
 const NEEDS_A_CARD: &str = "test_cuda.py";

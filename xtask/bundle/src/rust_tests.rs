@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use offramp_testing::process::until;
 
 use crate::outcome::Outcome;
-use crate::program::{self, until};
+use crate::program;
 
 const TIME_FOR_ONE: Duration = Duration::from_secs(25);
 

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use offramp_testing::process::until;
 use offramp_topo::{Part, PciAddress, Topology};
 use serde_json::json;
 
 use crate::outcome::Outcome;
-use crate::program::{self, until};
+use crate::program;
 
 const QUERY: [&str; 2] =
     ["--query-gpu=pci.bus_id,memory.total,name", "--format=csv,noheader,nounits"];

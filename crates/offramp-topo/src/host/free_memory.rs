@@ -119,7 +119,7 @@ impl FreeMemory {
 
     /// That of the process whose `proc/self` is under `root`.
     pub fn under(root: &Path) -> Option<Self> {
-        let ram = field(&root.join("proc/meminfo"), "MemAvailable:");
+        let ram = number_after(&root.join("proc/meminfo"), "MemAvailable:");
         let mut found =
             Vec::from_iter(ram.map(|kib| Self::new(kib.saturating_mul(1024), MemoryLimit::Ram)));
         for line in kernel_file(root.join("proc/self/cgroup")).unwrap_or_default().lines() {
@@ -145,8 +145,8 @@ impl FreeMemory {
 impl Ulimit {
     /// The room under the soft limit, less that of the `threads` that are yet to start.
     fn free(&self, root: &Path, threads: u64) -> Option<FreeMemory> {
-        let limit: u64 = word_after(root.join("proc/self/limits"), self.limit)?.parse().ok()?;
-        let used = field(&root.join("proc/self/status"), self.usage).unwrap_or(0);
+        let limit = number_after(&root.join("proc/self/limits"), self.limit)?;
+        let used = number_after(&root.join("proc/self/status"), self.usage).unwrap_or(0);
         let room = limit.saturating_sub(used.saturating_mul(1024));
         let for_threads = threads * (STACK_BYTES + self.arena_bytes);
         Some(FreeMemory {
@@ -161,7 +161,7 @@ impl Version {
     fn free_in(&self, root: &Path, group: &Path) -> Option<FreeMemory> {
         let folder = root.join(self.mount).join(group.strip_prefix("/").ok()?);
         let number = |name: &str| kernel_file(folder.join(name)).ok()?.trim().parse::<u64>().ok();
-        let stat = |key: &str| field(&folder.join("memory.stat"), key);
+        let stat = |key: &str| number_after(&folder.join("memory.stat"), key);
         // In a container, version 1 shows the limits of the groups above it only in this way.
         let inherited = stat("hierarchical_memory_limit");
         let limit = self.limits.iter().filter_map(|name| number(name)).chain(inherited).min()?;
@@ -171,9 +171,8 @@ impl Version {
     }
 }
 
-fn field(path: &Path, key: &str) -> Option<u64> {
-    let text = kernel_file(path).ok()?;
-    text.split_whitespace().skip_while(|word| *word != key).nth(1)?.parse().ok()
+fn number_after(path: &Path, key: &str) -> Option<u64> {
+    word_after(path, key)?.parse().ok()
 }
 
 #[cfg(test)]

@@ -9,10 +9,10 @@ pub fn kernel_file(path: impl AsRef<Path>) -> io::Result<String> {
     offramp_util::read_text(path.as_ref(), MAX_BYTES)
 }
 
-/// The first word after `key`, where that starts a line of such a file.
+/// The first word after `key`, where a line of such a file starts with just those words.
 pub fn word_after(path: impl AsRef<Path>, key: &str) -> Option<String> {
     let text = kernel_file(path).ok()?;
-    text.lines()
-        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
-        .map(str::to_owned)
+    let mut rests = text.lines().filter_map(|line| line.trim_start().strip_prefix(key));
+    let rest = rests.find(|rest| rest.starts_with(char::is_whitespace))?;
+    rest.split_whitespace().next().map(str::to_owned)
 }

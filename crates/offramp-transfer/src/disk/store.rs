@@ -1,8 +1,8 @@
 use std::fmt::{self, Debug};
 use std::fs::File;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::{io, mem};
 
 use super::direct::Route;
 use super::source::Descriptor;
@@ -33,6 +33,10 @@ pub(super) struct OpenFile {
     pub(super) interceptor: Option<Interceptor>,
 }
 
+fn room_for(file_bytes: u64) -> u64 {
+    file_bytes.next_multiple_of(ALIGNMENT)
+}
+
 impl DiskStore {
     /// The files at `paths`, never written or copied, one after another in the store.
     ///
@@ -56,6 +60,14 @@ impl DiskStore {
             store.add(file.descriptor.clone(), Some(file), label, len);
         }
         Ok(store)
+    }
+
+    /// Where each of `files` starts in a store [`over`](Self::over) them.
+    pub fn starts_of<'a>(files: impl IntoIterator<Item = &'a SourceFile>) -> Vec<u64> {
+        let starts = files
+            .into_iter()
+            .scan(0, |next, file| Some(mem::replace(next, *next + room_for(file.len_bytes()))));
+        starts.collect()
     }
 
     /// A sparse file of up to `capacity_bytes` in `folder`.
@@ -114,7 +126,7 @@ impl DiskStore {
             (self.mode, self.refusal) = (IoMode::Buffered, refusal.clone());
         }
         let base = self.capacity;
-        self.capacity += len.next_multiple_of(ALIGNMENT);
+        self.capacity += room_for(len);
         self.files.push(Arc::new(OpenFile {
             descriptor,
             source,

@@ -81,7 +81,7 @@ def default_bytes(device: torch.device) -> int:
     """Three quarters of the free RAM, or a GPU's free memory less an eighth or 1 GiB."""
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
-        return free - max(free // 8, min(1 << 30, free // 4 * 3))
+        return _native.default_gpu_memory_bytes(free)
     size = _native.default_memory_bytes()
     if size is None:
         raise NoSpaceError("/proc does not say how much memory is free: give a budget")
