@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::cargo::{build_messages, cargo, executables};
 use crate::cuda::toolkit::Toolkit;
 use crate::needs::{
-    BUILD, CXX, MICROMAMBA, NATIVE_LLAMA_CPP, Need, PERFTEST, PYTHON, PYTHON_HEADERS,
-    VALKEY_WITH_ITS_BENCHMARK, missing,
+    BUILD, CXX, MICROMAMBA, NATIVE_LLAMA_CPP, Need, PERFTEST, PYTHON, PYTHON_HEADERS, VALKEY,
+    missing,
 };
 use crate::python::{Wheel, interpreter};
-use crate::{cuda, guest};
+use crate::{cuda, guest, valkey};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -60,7 +60,7 @@ fn needs_of(name: &str) -> Vec<Need> {
         // DeepSpeed compiles its kernel.
         "optim" => &[PYTHON, CXX, PYTHON_HEADERS],
         "kernel" | "llama" => &[PYTHON, NATIVE_LLAMA_CPP],
-        "kv" => &[VALKEY_WITH_ITS_BENCHMARK],
+        "kv" => &[VALKEY],
         "rdma" if std::env::var_os("OFFRAMP_RDMA_ADDRESSES").is_some() => &[PERFTEST],
         "gpu" => &[PYTHON, CXX, MICROMAMBA],
         _ => &[],
@@ -83,6 +83,9 @@ fn on_the_host(name: &str) -> Result<Command> {
     let mut command = if in_guest { guest::command(program) } else { Command::new(program) };
     if name == "torch" {
         Wheel::install(interpreter()?, "release")?.lend(&mut command);
+    }
+    if name == "kv" {
+        command.env(valkey::FOLDER_VARIABLE, valkey::server_folder()?);
     }
     command.arg(name);
     Ok(command)

@@ -20,6 +20,7 @@ mod package;
 mod python;
 mod reference;
 mod soak;
+mod valkey;
 
 use clap::{Parser, Subcommand};
 

@@ -75,9 +75,6 @@ pub(crate) const VALKEY: Need =
         is_set("OFFRAMP_VALKEY_BIN")
             || ["valkey-server", "redis-server", "micromamba"].into_iter().any(has)
     });
-pub(crate) const VALKEY_WITH_ITS_BENCHMARK: Need = package("redis-server", || {
-    is_set("OFFRAMP_VALKEY_BIN") || has("valkey-benchmark") || has("redis-benchmark")
-});
 
 /// What to do about all of `needs` that are not met, if there are any.
 pub(crate) fn missing(needs: &[Need]) -> Option<String> {
