@@ -2,10 +2,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{io, mem};
+use std::time::{Duration, Instant};
+use std::{hint, io, mem};
 
 use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// How long the caller waits for a helper's last task before it sleeps. Being woken takes about as long.
+const MAX_SPIN: Duration = Duration::from_micros(50);
 
 /// Threads that help a caller who holds a lease.
 ///
@@ -32,6 +36,10 @@ struct Withdraw(Arc<Offer>);
 
 impl Drop for Withdraw {
     fn drop(&mut self) {
+        let start = Instant::now();
+        while self.0.is_locked() && start.elapsed() < MAX_SPIN {
+            hint::spin_loop();
+        }
         *self.0.write() = None;
     }
 }

@@ -15,7 +15,7 @@ use crate::{Error, Optimizer, Parameter, Rule};
 
 /// Enough for some to arrive and some to leave while one is updated, beside other tenants.
 const CHUNKS_IN_A_BUDGET: u64 = 16;
-/// Starting and joining the threads for a chunk of this size costs about a hundredth of its time.
+/// Starting and joining the threads for a chunk of this size costs a few hundredths of its time.
 const MAX_CHUNK_BYTES: u64 = 32 << 20;
 const MAX_THREADS: usize = 4096;
 

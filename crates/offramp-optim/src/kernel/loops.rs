@@ -10,7 +10,7 @@ use super::formula::Update;
 /// The values that are loaded, updated and stored together: one cache line of float32.
 const LANES: usize = 16;
 /// How many values ahead to load. The processor's own prefetcher stops at the end of each page.
-const AHEAD: usize = 128;
+const AHEAD: usize = 256;
 
 struct Arrays<'a, G, P> {
     gradient: &'a [G],
