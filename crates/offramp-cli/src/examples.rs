@@ -10,7 +10,7 @@ const EXAMPLES: &[&str] = &[
     "offramp run ./my-model --memory 8GiB --prompt-file book.txt",
     r#"cat report.txt | offramp run ./my-model --system "Summarise this." --model-sampling"#,
     "offramp exec --memory 12GiB -- llama-server -m Qwen3-30B-A3B-Q4_K_M.gguf -c 8192",
-    r#"offramp exec --budget 25% --report run.html -- llama-completion -m model.gguf -p "Once""#,
+    r#"offramp exec --budget 25% --report run.html -- llama-completion -m model.gguf -c 512 -p "Once""#,
     "offramp exec --budget 6GiB --stats stats.json -- python3 uses_llama_cpp.py",
     "offramp plan ./my-model --budget 25%",
     "offramp plan Qwen/Qwen3-32B --bits Q4_K_M --gpu 4090",

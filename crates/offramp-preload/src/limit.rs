@@ -87,8 +87,10 @@ impl Limit {
         Ok((share.ok_or_else(refusal)?, own))
     }
 
-    pub(crate) fn reason(&self, own_bytes: u64) -> String {
-        format!("since llama.cpp itself needs {} of {self}", ByteSize(own_bytes))
+    /// What follows a budget in a sentence. One that `is_short` cannot hold the weights.
+    pub(crate) fn reason(&self, own_bytes: u64, is_short: bool) -> String {
+        let link = if is_short { "since" } else { "and" };
+        format!("{link} llama.cpp itself needs {} of {self}", ByteSize(own_bytes))
     }
 
     /// Fails if `coming_bytes` more would take the program past the limit.

@@ -12,10 +12,13 @@ use offramp::{Budget, Remote};
 use offramp_ggml::{Demand, Purpose, Supplier};
 
 use crate::limit::limit;
+use crate::own_memory::resident_bytes;
 use crate::settings::{note, settings};
 
 /// How long a server gets to free the weights. Any that are left expire.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(10);
+/// llama.cpp takes more than this for itself only with a long context.
+const MODEST_OWN_BYTES: u64 = 1 << 30;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -44,8 +47,11 @@ impl Budgeter {
             return Ok(bytes);
         }
         let why = match left.filter(|_| asked != Some(bytes)) {
-            Some((limit, (_, own_bytes))) => limit.reason(own_bytes),
-            None => "as --budget says".into(),
+            Some((limit, (_, own_bytes))) => limit.reason(own_bytes, bytes < self.weight_bytes),
+            None => {
+                let own_bytes = resident_bytes().unwrap_or(0).saturating_sub(demand.mapped_bytes);
+                as_asked(bytes, own_bytes)
+            }
         };
         let weights = ByteSize(self.weight_bytes);
         self.announcement = Some(match bytes >= self.weight_bytes {
@@ -97,6 +103,17 @@ impl Budgeter {
     }
 }
 
+/// The reason for a budget that was given, which names what dwarfs it.
+fn as_asked(budget_bytes: u64, own_bytes: u64) -> String {
+    match own_bytes > budget_bytes.max(MODEST_OWN_BYTES) {
+        true => format!(
+            "as --budget says. llama.cpp itself has {} on top, and would have less with a shorter context (-c)",
+            ByteSize(own_bytes)
+        ),
+        false => "as --budget says".into(),
+    }
+}
+
 fn token() -> Result<Token> {
     let secret = std::env::var("OFFRAMP_TOKEN").ok();
     Ok(Token::new(
@@ -116,5 +133,16 @@ impl Supplier for Budgeter {
         files: &[SourceFile],
     ) -> Result<(Runtime, SourceId), Cause> {
         Ok(self.open(bytes, purpose, files)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_context_that_dwarfs_the_budget_is_named() {
+        let is_named = |budget_mib: u64, own_mib: u64| {
+            super::as_asked(budget_mib << 20, own_mib << 20).contains("(-c)")
+        };
+        assert!(is_named(200, 6000) && !is_named(200, 300) && !is_named(12_000, 6000));
     }
 }

@@ -10,6 +10,9 @@ use offramp_util::printable;
 
 use super::Options;
 
+/// The room for a prompt. With no `-c`, llama.cpp reserves the model's whole trained length, which can take gigabytes.
+const PROMPT_TOKENS: u32 = 4096;
+
 pub(super) fn refuse(options: &Options) -> Result<()> {
     let Some(model) = options.model.as_deref().filter(|path| !path.is_dir() && is_gguf(path))
     else {
@@ -36,8 +39,9 @@ fn exec_line(options: &Options, model: &Path) -> Vec<String> {
     let mut words = vec!["offramp".into(), "exec".into()];
     words.extend(flag("--budget", budget).chain(flag("--memory", memory)));
     words.extend(["--".into(), program.into(), "-m".into(), model.to_string_lossy().into()]);
-    words.extend(flag("-t", options.threads));
-    words.extend(flag("-n", prompt.as_ref().map(|_| options.tokens)));
+    let new_tokens = prompt.as_ref().map(|_| options.tokens);
+    words.extend(flag("-c", Some(PROMPT_TOKENS.saturating_add(new_tokens.unwrap_or(0)))));
+    words.extend(flag("-t", options.threads).chain(flag("-n", new_tokens)));
     words.extend(prompt.into_iter().flatten());
     words
 }

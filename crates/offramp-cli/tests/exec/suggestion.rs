@@ -27,16 +27,16 @@ fn follow_the_advice(options: &[&str]) -> Vec<String> {
 
 #[test]
 fn without_a_prompt_it_starts_the_server_with_the_same_limits() {
-    assert_eq!(follow_the_advice(&[]), ["", "", "llama-server", "-m", MODEL]);
+    assert_eq!(follow_the_advice(&[]), ["", "", "llama-server", "-m", MODEL, "-c", "4096"]);
     assert_eq!(
         follow_the_advice(&["--budget", "1234567", "--memory", "1.5GiB", "--threads", "3"]),
-        ["1234567", "1610612736", "llama-server", "-m", MODEL, "-t", "3"]
+        ["1234567", "1610612736", "llama-server", "-m", MODEL, "-c", "4096", "-t", "3"]
     );
 }
 
 #[test]
 fn a_prompt_is_carried_over_as_text() {
-    let start = ["25%", "", "llama-completion", "-m", MODEL, "-n", "9"];
+    let start = ["25%", "", "llama-completion", "-m", MODEL, "-c", "4105", "-n", "9"];
     for (given, carried) in [
         (&["--prompt", "`a` \"b\"; c\\n\nd"][..], &["-p", r#"`a` "b"; c\\n\nd"#, "-no-cnv"][..]),
         (&["--prompt-file", "a b", "--chat"], &["-f", "a b", "-cnv", "-st"]),

@@ -55,7 +55,12 @@ pub fn softmax(scores: &mut [f32], scale: f32) {
 }
 
 /// Replaces each gate with its SiLU times its value.
+///
+/// # Panics
+///
+/// If the two differ in length.
 pub fn swiglu(gates: &mut [f32], values: &[f32]) {
+    assert_eq!(gates.len(), values.len());
     InstructionSet::best().run(
         #[inline(always)]
         || {

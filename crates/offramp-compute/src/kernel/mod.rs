@@ -27,8 +27,12 @@ use crate::instructions::Kind;
 ///
 /// # Panics
 ///
-/// If `output` is too short, or a row has no columns.
+/// If `output` is too short, a row has no columns, or the last row or token is incomplete.
 pub fn product(rows: Rows, inputs: &[f32], output: &mut [f32]) {
+    let row_bytes = rows.columns * rows.element.bytes();
+    assert!(
+        rows.bytes.len().is_multiple_of(row_bytes) && inputs.len().is_multiple_of(rows.columns)
+    );
     product_on(InstructionSet::best(), rows, inputs, output);
 }
 
