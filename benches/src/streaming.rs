@@ -79,7 +79,7 @@ fn write_model(parent: &Path, shape: [u32; 5]) -> Result<tempfile::TempDir> {
     let folder = tempfile::tempdir_in(parent)?;
     fs::write(folder.path().join("config.json"), config.to_string())?;
     let file = File::create(folder.path().join(Checkpoint::SINGLE_FILE))?;
-    write_synthetic(&Config::open(&folder)?, "BF16", 0, &file)?;
+    write_synthetic(&Config::from_json(&config.to_string())?, "BF16", 0, &file)?;
     file.sync_all()?;
     Ok(folder)
 }
@@ -115,4 +115,14 @@ pub(crate) fn read_rate(path: &Path, passes: u64) -> Result<f64> {
         readers.into_iter().try_for_each(|reader| reader.join().expect("it does not panic"))
     })?;
     Ok((passes * requests * REQUEST_BYTES) as f64 / start.elapsed().as_secs_f64())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_model_that_it_writes_opens() {
+        let folder = super::write_model(&std::env::temp_dir(), [8, 16, 1, 2, 1]).unwrap();
+        let model = offramp::Model::open(&folder).unwrap();
+        assert_eq!(model.config().description().decoder().unwrap().layers, 1);
+    }
 }
