@@ -66,7 +66,7 @@ impl Checkpoint {
         let headers: Vec<_> = files.iter().map(header::read).collect::<Result<_, _>>()?;
         let store = DiskStore::over(&files, mode)?;
         let mut tensors = BTreeMap::<String, StoredTensor>::new();
-        for (header, base) in headers.into_iter().zip(store.bases()) {
+        for (header, base) in headers.into_iter().zip(DiskStore::starts_of(&files)) {
             for (name, mut tensor) in header {
                 if let Some(twin) = tensors.get(&name) {
                     return Err(bad(

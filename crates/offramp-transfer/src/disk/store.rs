@@ -102,11 +102,6 @@ impl DiskStore {
         self
     }
 
-    /// Where each file starts in the store.
-    pub(crate) fn bases(&self) -> impl Iterator<Item = u64> {
-        self.files.iter().map(|file| file.base)
-    }
-
     pub(super) fn file_at(&self, offset: u64) -> Option<&Arc<OpenFile>> {
         self.files[..self.files.partition_point(|file| file.base <= offset)].last()
     }
