@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::cargo::{build_messages, cargo, executables};
 use crate::cuda::toolkit::Toolkit;
 use crate::needs::{
-    BUILD, CXX, MICROMAMBA, NATIVE_LLAMA_CPP, Need, PERFTEST, PYTHON, PYTHON_HEADERS, VALKEY,
-    missing,
+    BUILD, CXX, MICROMAMBA, NATIVE_LLAMA_CPP, Need, PERFTEST, PYTHON, PYTHON_HEADERS,
+    VALKEY_WITH_ITS_BENCHMARK, missing,
 };
 use crate::python::{Wheel, interpreter};
 use crate::{cuda, guest, valkey};
@@ -60,7 +60,7 @@ fn needs_of(name: &str) -> Vec<Need> {
         // DeepSpeed compiles its kernel.
         "optim" => &[PYTHON, CXX, PYTHON_HEADERS],
         "kernel" | "llama" => &[PYTHON, NATIVE_LLAMA_CPP],
-        "kv" => &[VALKEY],
+        "kv" => &[VALKEY_WITH_ITS_BENCHMARK],
         "rdma" if std::env::var_os("OFFRAMP_RDMA_ADDRESSES").is_some() => &[PERFTEST],
         "gpu" => &[PYTHON, CXX, MICROMAMBA],
         _ => &[],

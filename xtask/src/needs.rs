@@ -72,9 +72,17 @@ pub(crate) const NATIVE_LLAMA_CPP: Need = other(
 );
 pub(crate) const VALKEY: Need =
     other("install Valkey, Redis or micromamba, or set OFFRAMP_VALKEY_BIN", || {
-        is_set("OFFRAMP_VALKEY_BIN")
-            || ["valkey-server", "redis-server", "micromamba"].into_iter().any(has)
+        is_set("OFFRAMP_VALKEY_BIN") || has_valkey("server") || has("micromamba")
     });
+/// A server on the path is used in place of conda-forge's, so it must have its tool.
+pub(crate) const VALKEY_WITH_ITS_BENCHMARK: Need = package("redis-server", || {
+    is_set("OFFRAMP_VALKEY_BIN")
+        || if has_valkey("server") { has_valkey("benchmark") } else { has("micromamba") }
+});
+
+fn has_valkey(program: &str) -> bool {
+    has(&format!("valkey-{program}")) || has(&format!("redis-{program}"))
+}
 
 /// What to do about all of `needs` that are not met, if there are any.
 pub(crate) fn missing(needs: &[Need]) -> Option<String> {
