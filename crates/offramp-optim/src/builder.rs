@@ -72,11 +72,6 @@ impl Builder {
         Self { chunk_bytes: Some(chunk_bytes), ..self }
     }
 
-    /// That default, for sizing a runtime before there is one.
-    pub fn default_chunk_bytes(budget_bytes: u64) -> u64 {
-        MAX_CHUNK_BYTES.min(budget_bytes / CHUNKS_IN_A_BUDGET)
-    }
-
     /// Works in `bytes` of the budget that plans [leave alone](Runtime::set_aside), so that its calls
     /// do not disturb another tenant's plan, such as a decoder's between two tokens.
     pub fn set_aside_bytes(self, bytes: u64) -> Self {
@@ -121,7 +116,8 @@ impl Builder {
         let host = tiers.iter().find(|tier| tier.kind == StoreKind::Host);
         let budget = host.map_or(0, |tier| tier.capacity_bytes);
         let room = self.aside_bytes.map_or(budget, |bytes| bytes.min(budget));
-        let chunk_bytes = self.chunk_bytes.unwrap_or(Self::default_chunk_bytes(room));
+        let chunk_bytes =
+            self.chunk_bytes.unwrap_or(MAX_CHUNK_BYTES.min(room / CHUNKS_IN_A_BUDGET));
         let mut chunks = Chunks::new(self.runtime, &entries, chunk_bytes as usize)?;
         chunks.aside = self.aside_bytes.map(|bytes| chunks.runtime.set_aside(bytes)).transpose()?;
         #[cfg(feature = "cuda")]

@@ -33,8 +33,7 @@ mod native {
     use crate::runtime::Runtime;
     #[pymodule_export]
     use crate::sizes::{
-        default_chunk_bytes, default_gpu_memory_bytes, default_memory_bytes, free_memory_bytes,
-        parse_budget,
+        default_gpu_memory_bytes, default_memory_bytes, free_memory_bytes, parse_budget,
     };
     #[pymodule_export]
     use crate::temporary::temporary_bytes;

@@ -31,11 +31,6 @@ pub(crate) fn default_gpu_memory_bytes(free_bytes: u64) -> u64 {
 }
 
 #[pyfunction]
-pub(crate) fn default_chunk_bytes(budget_bytes: u64) -> u64 {
-    offramp::optim::Builder::default_chunk_bytes(budget_bytes)
-}
-
-#[pyfunction]
 pub(crate) fn free_memory_bytes() -> Option<u64> {
     offramp::topo::host::FreeMemory::here().map(|free| free.bytes)
 }

@@ -1,7 +1,6 @@
 """An optimizer's state in a runtime, for one fixed list of parameters."""
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ _Due = tuple[int, torch.Tensor, torch.Tensor]
 """A parameter's index, its values and its gradient."""
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
+_MAX_CHUNK_BYTES = 32 << 20
 _MIN_BUDGET_BYTES = 256 << 10
 # A GPU's arrays pass through up to this many chunks.
 _STAGING_CHUNKS = 6
@@ -73,7 +73,7 @@ class State:
         """With the budget and the size of a chunk. No more is mapped than the state can use."""
         if isinstance(budget, Budget):
             size = budget._tiers.host_bytes
-            return budget._tiers.runtime, size, _native.default_chunk_bytes(size)
+            return budget._tiers.runtime, size, min(size // 16, _MAX_CHUNK_BYTES)
         given = budget.of(self.bytes)
         is_whole = (
             (budget.percent or 0) >= 100
@@ -82,14 +82,14 @@ class State:
         )
         size = default_bytes(torch.device("cpu")) if given is None else given
         if is_whole:
-            size = sys.maxsize
+            size = 2 * self.bytes + 16 * _MAX_CHUNK_BYTES
         if size < _MIN_BUDGET_BYTES and budget.percent is None:
             raise BudgetTooSmallError(
                 f"a budget of {size} bytes is too small for an optimizer: the smallest that works is "
                 f"{_MIN_BUDGET_BYTES} bytes"
             )
         size = max(size, _MIN_BUDGET_BYTES)
-        chunk = min(_native.default_chunk_bytes(size), max(self.bytes, 4 << 20))
+        chunk = min(size // 16, _MAX_CHUNK_BYTES, max(self.bytes, 4 << 20))
         padding = (
             PAGE * (2 * self.bytes // chunk + len(self._places)) + self.bytes // 128
         )
