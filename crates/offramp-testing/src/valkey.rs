@@ -51,6 +51,8 @@ impl Server {
         for (index, server) in servers.iter().enumerate() {
             let (first, last) = (index * SLOTS / 3, (index + 1) * SLOTS / 3 - 1);
             server.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+            // Servers that meet with equal epochs raise them at a time of their own choosing.
+            server.ask::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             for (peer, bus) in servers.iter().zip(&buses).take(index) {
                 server.ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", peer.port));
             }
@@ -61,6 +63,11 @@ impl Server {
         };
         wait_until(|| servers.iter().all(is_ready));
         servers
+    }
+
+    /// The latest change of its cluster that it has heard of.
+    pub fn epoch(&self) -> u64 {
+        self.ask::<redis::InfoDict>("CLUSTER INFO").get("cluster_current_epoch").expect("an epoch")
     }
 
     /// Its port.

@@ -346,6 +346,9 @@ mod valkey {
         assert_eq!(put(&client, &keys), 12);
         let warnings = under_load(&servers[0].url(), || {
             for key in &keys {
+                // A server that has not heard of the last move takes the same epoch for this one. It
+                // may then lose the slot to the old owner, and delete the keys that it was given.
+                wait_until(|| servers.iter().all(|server| server.epoch() == servers[0].epoch()));
                 let name = format!("offramp:v1:{key}");
                 let slot: u16 = servers[0].ask(&format!("CLUSTER KEYSLOT {name}"));
                 let has = |server: &Server| {
