@@ -1,6 +1,7 @@
 """Two ranks on gloo, over loopback."""
 
 import copy
+import gc
 
 import offramp.torch
 import torch
@@ -25,8 +26,35 @@ def train(model, make, batches):
     return model(batches[0])
 
 
+def ours(each):
+    return offramp.torch.AdamW(each, **NUMBERS, budget="25%")
+
+
+def ours_in_shards(each):
+    return ZeroRedundancyOptimizer(each, offramp.torch.AdamW, **NUMBERS, budget="25%")
+
+
+def check_sharded_weights(rank, start, batches, wanted):
+    model = fully_shard(copy.deepcopy(start), mesh=init_device_mesh("cpu", (2,)))
+    assert_close(train(model, ours, batches), wanted)
+
+
+def check_replicated_weights(rank, start, batches, wanted):
+    for make in (ours, ours_in_shards):
+        model = copy.deepcopy(start)
+        offramp.torch.offload(model[1], budget="25%", device="cpu")
+        # Rank 0's weights must arrive, offloaded or not.
+        with torch.no_grad():
+            model[1][0].weight.add_(rank)
+        assert_close(train(DistributedDataParallel(model), make, batches), wanted)
+        assert len(streamed(model)) == 4
+
+    weight = model[1][1].weight.detach()
+    distributed.all_reduce(weight)
+    assert torch.equal(weight, 2 * start[1][1].weight)
+
+
 def rank_main(rank, store):
-    distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     start = torch.nn.Sequential(stack(2), stack(4).requires_grad_(False))
@@ -36,30 +64,15 @@ def rank_main(rank, store):
         copy.deepcopy(start), lambda it: torch.optim.AdamW(it, **NUMBERS), batches
     )[part]
 
-    def ours(each):
-        return offramp.torch.AdamW(each, **NUMBERS, budget="25%")
-
-    def sharded(each):
-        return ZeroRedundancyOptimizer(
-            each, offramp.torch.AdamW, **NUMBERS, budget="25%"
-        )
-
-    for make in (ours, sharded):
-        model = copy.deepcopy(start)
-        offramp.torch.offload(model[1], budget="25%", device="cpu")
-        # Rank 0's weights must arrive, offloaded or not.
-        with torch.no_grad():
-            model[1][0].weight.add_(rank)
-        assert_close(train(DistributedDataParallel(model), make, own), wanted)
-        assert len(streamed(model)) == 4
-
-    weight = model[1][1].weight.detach()
-    distributed.all_reduce(weight)
-    assert torch.equal(weight, 2 * start[1][1].weight)
-
-    model = fully_shard(copy.deepcopy(start), mesh=init_device_mesh("cpu", (2,)))
-    assert_close(train(model, ours, own), wanted)
-    distributed.destroy_process_group()
+    # A worker of gloo's that frees a tensor while Python exits aborts the process. torch never
+    # joins the workers of a group that FSDP has used, so that group must not be the last.
+    for check in (check_sharded_weights, check_replicated_weights):
+        url = f"file://{store}-{check.__name__}"
+        distributed.init_process_group("gloo", url, rank=rank, world_size=2)
+        check(rank, start, own, wanted)
+        # Ending a group joins its workers only once no model holds it.
+        gc.collect()
+        distributed.destroy_process_group()
 
 
 def test_two_ranks_train_as_one_process_does(tmp_path, monkeypatch):
